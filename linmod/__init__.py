@@ -1,0 +1,29 @@
+"""Fast, exact linear models with scikit-learn's interface. Each name is imported on first use."""
+
+from importlib import import_module
+from typing import Any
+
+from linmod import _backend  # noqa: F401  (fails here, with advice, if the kernels are not built)
+
+_NAMES = {
+    "_config": "show_config",
+    "exceptions": "ConvergenceWarning DataConversionWarning NotFittedError",
+    "_estimators.elastic_net": "ElasticNet Lasso MultiTaskElasticNet MultiTaskLasso",
+    "_estimators.elastic_net_path": "ElasticNetCV LassoCV MultiTaskElasticNetCV MultiTaskLassoCV enet_path lasso_path",
+}
+_HOMES = {name: module for module, names in _NAMES.items() for name in names.split()}
+
+__all__ = sorted(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    if name == "__version__":
+        return import_module("importlib.metadata").version("linmod")
+    if name not in _HOMES:
+        raise AttributeError(f"module 'linmod' has no attribute {name!r}")
+    value = globals()[name] = getattr(import_module(f"linmod.{_HOMES[name]}"), name)
+    return value
+
+
+def __dir__() -> list[str]:
+    return __all__

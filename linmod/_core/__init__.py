@@ -1,0 +1,1 @@
+"""What every estimator shares: parameters, input checks, threads and the scikit-learn protocol."""

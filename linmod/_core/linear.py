@@ -1,0 +1,89 @@
+"""What fitted linear models do: predict and score. Nothing here needs SciPy or a solver."""
+
+from typing import Any, ClassVar
+
+import numpy as np
+
+from linmod._core.base import Data, Estimator
+from linmod._core.inputs import as_targets, as_weights, check_finite
+from linmod._core.metrics import r2
+from linmod._core.params import FitIntercept
+from linmod._core.typing import Array, Fitted, Input
+from linmod._design.passes import cross
+from linmod._matrix import Matrix
+from linmod.exceptions import DataConversionWarning, _warn
+
+
+def linear_scores(X: Matrix, coef: Array, intercept: Input) -> Array:
+    """X coef' + intercept, summed in float64."""
+    coef = np.asarray(coef)
+    if coef.shape[-1:] != X.shape[1:]:
+        raise ValueError(f"X has {X.shape[1]} features, but coef_ has shape {coef.shape}.")
+    scores = cross(X.T, np.ascontiguousarray(np.atleast_2d(coef).T, float))
+    if not np.isfinite(scores).all():
+        check_finite(X.source, "X")
+    scores += intercept
+    single = X.source.dtype == coef.dtype == np.float32
+    return (scores[:, 0] if coef.ndim == 1 else scores).astype(np.float32 if single else float, copy=False)
+
+
+def linear_attributes(data: Data, coef: Array, x_centre: Array, y_centre: Array, flat: bool) -> Fitted:
+    """`coef_` and `intercept_` in X's dtype, from coefficients (targets x features) of the centred problem."""
+    dtype = data.X.source.dtype
+    coef = np.ascontiguousarray(coef, dtype)
+    # From the rounded coefficients, since a large mean would magnify their rounding.
+    intercept = (y_centre - np.einsum("kp,p->k", coef, x_centre)).astype(dtype, copy=False)
+    return {"coef_": coef[0] if flat else coef, "intercept_": intercept[0] if data.y.ndim == 1 else intercept}
+
+
+class LinearModel(Estimator):
+    """An estimator with `coef_` and `intercept_`."""
+
+    fit_intercept: FitIntercept = True
+
+    coef_: ClassVar[Array]
+    intercept_: ClassVar[Any]
+
+    def _scores(self, X: Input) -> Array:
+        return linear_scores(self._checked_input(X), self.coef_, self.intercept_)
+
+
+class Regressor(LinearModel):
+    """A linear model of real targets."""
+
+    _estimator_type: ClassVar[str] = "regressor"
+    _target_dimensions: ClassVar[tuple[int, ...]] = (1, 2)
+
+    def _targets(self, y: Input, n_samples: int) -> Array:
+        y = as_targets(y, n_samples)
+        if y.ndim in self._target_dimensions:
+            return y
+        name = type(self).__name__
+        if y.ndim == 1:
+            raise ValueError(f"For mono-task outputs, use {name.removeprefix('MultiTask')}: y has one dimension.")
+        if y.shape[1] > 1:
+            raise ValueError(f"{name} fits one target: y should be a 1d array, not of shape {y.shape}.")
+        _warn("A column-vector y was passed when a 1d array was expected. Use y.ravel().", DataConversionWarning)
+        return y[:, 0]
+
+    def predict(self, X: Input) -> Array:
+        """Return the predictions for the rows of X."""
+        return self._scores(X)
+
+    def score(self, X: Input, y: Input, sample_weight: Input = None) -> float:
+        """Return R², averaged over the targets."""
+        predicted = self.predict(X)
+        n = len(predicted)
+        y, predicted = as_targets(y, n).reshape(n, -1), predicted.reshape(n, -1)
+        if y.shape != predicted.shape:
+            raise ValueError(f"y has {y.shape[1]} targets, but the model predicts {predicted.shape[1]}.")
+        return r2(y, predicted, as_weights(sample_weight, n))
+
+    def __sklearn_tags__(self) -> Any:
+        from sklearn.utils import RegressorTags
+
+        tags = super().__sklearn_tags__()
+        tags.regressor_tags = RegressorTags()
+        tags.target_tags.single_output = 1 in self._target_dimensions
+        tags.target_tags.multi_output = 2 in self._target_dimensions
+        return tags

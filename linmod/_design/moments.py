@@ -1,0 +1,111 @@
+"""Centred moments: all that least squares needs to know about a set of rows."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from linmod import _backend
+from linmod._core.inputs import reject_non_finite
+from linmod._core.threads import threads_for
+from linmod._core.typing import Array
+from linmod._design.design import Design, centre_targets
+from linmod._design.passes import sum_over_rows
+from linmod._matrix import Matrix
+
+
+class Moments(NamedTuple):
+    """Weighted means, and sums of products about them. Raw sums would lose a column of Unix times."""
+
+    weight: float
+    x_mean: Array
+    y_mean: Array
+    xx: Array  # features x features
+    yx: Array  # targets x features
+    yy: Array  # one for each target
+
+    def merge(self, other: "Moments") -> "Moments":
+        """The moments of both sets of rows (Chan, Golub and LeVeque, 1979)."""
+        weight = self.weight + other.weight
+        share = other.weight / weight
+        dx, dy = other.x_mean - self.x_mean, other.y_mean - self.y_mean
+        xx, yx, yy = self._plus_outer(self.weight * share, dx, dy)
+        xx += other.xx
+        return Moments(weight, self.x_mean + share * dx, self.y_mean + share * dy, xx, yx + other.yx, yy + other.yy)
+
+    def about_origin(self) -> "Moments":
+        """The moments for a model with no intercept: raw sums of products, and means of zero."""
+        products = self._plus_outer(self.weight, self.x_mean, self.y_mean)
+        return Moments(self.weight, np.zeros_like(self.x_mean), np.zeros_like(self.y_mean), *products)
+
+    def _plus_outer(self, weight: float, x: Array, y: Array) -> tuple[Array, Array, Array]:
+        x, y = x * weight**0.5, y * weight**0.5
+        xx = x[:, None] * x
+        xx += self.xx
+        return xx, self.yx + y[:, None] * x, self.yy + y * y
+
+    def mean_squared_errors(self, coefs: Array, x_centre: Array, y_centre: Array) -> Array:
+        """The error on these rows of each model y_centre + (x - x_centre) coef.
+
+        `coefs` is models x features x targets, and the result models x targets.
+        """
+        W = coefs.transpose(0, 2, 1)
+        spread = self.yy + np.einsum("mkp,mkp->mk", W, (W.reshape(-1, len(self.xx)) @ self.xx).reshape(W.shape) - 2 * self.yx)
+        bias = self.y_mean - y_centre - W @ (self.x_mean - x_centre)
+        return np.maximum(spread, 0) / self.weight + bias**2
+
+
+def moments_of(X: Matrix, Y: Array, weights: Array | None, rows: Array | None = None) -> Moments:
+    """The moments of all rows, or of some. It checks that X is finite there."""
+    if X.sparse:
+        return _sparse_moments(X, Y, weights, rows)
+    chosen = slice(None) if rows is None else rows
+    own_weights = None if weights is None else weights[chosen]
+    targets = Design(Matrix(Y[chosen]), own_weights, True, "y")
+    n, p, k = len(Y) if rows is None else len(rows), X.shape[1], Y.shape[1]
+    centred_Y = Matrix(Y).minus(targets.mean)
+    work = n * (p + k) * (1 + p / 32)
+    threads = min(threads_for(work), max(n // p, 2))  # each thread has a p x p matrix of its own
+
+    # One pass takes the products about a guess of the mean, and a second is rarely needed.
+    heaviest = 0 if own_weights is None else own_weights.argmax()
+    origin = X.source[heaviest if rows is None else rows[heaviest]].astype(float)
+    while True:
+        shifted = X.minus(origin)
+        sums = sum_over_rows(
+            lambda *a, A=shifted: _backend.products.add_gram(A, centred_Y, weights, rows, *a),  # type: ignore[misc]
+            (p + 1 + k, p + 1), n, p, threads,
+        )  # fmt: skip
+        squares = sums.diagonal()[:p]
+        if not np.isfinite(squares).all():
+            reject_non_finite(X, "X", squares)
+        offset = sums[p, :p] / targets.total_weight
+        mean = origin + offset
+        if not ((offset * sums[p, :p] > 0.99 * squares) & (mean != origin)).any():
+            break
+        origin = mean
+    _backend.products.centre_gram(sums)
+    return Moments(targets.total_weight, mean, targets.mean, sums[:p, :p], sums[p + 1 :, :p], targets.squares)
+
+
+def _sparse_moments(X: Matrix, Y: Array, weights: Array | None, rows: Array | None) -> Moments:
+    if rows is not None:
+        X, Y, weights = Matrix(X.source[rows]), Y[rows], None if weights is None else weights[rows]
+    design = Design(X, weights, True)
+    Y, y_mean, yy = centre_targets(Y, weights, True)
+    xx = sparse_gram(design, slice(None))
+    return Moments(design.total_weight, design.mean, y_mean, xx, design.correlate(Y).T, yy)
+
+
+def sparse_gram(design: Design, columns: Array | slice) -> Array:
+    """The Gram matrix of some columns of a sparse design."""
+    source, shift = design.X.source, design.X.shift
+    X = Matrix((source if isinstance(columns, slice) else source[:, columns]).tocsr().sorted_indices())
+    n, p = X.shape
+    threads = min(threads_for(2 * X.size**2 / n), max(X.size // p**2, 1))
+    gram = sum_over_rows(lambda *a: _backend.products.add_sparse_gram(X, design.weights, *a), (p, p), n, p, threads)
+    _backend.products.mirror(gram)
+    if shift is not None:
+        scaled = shift[columns] * design.total_weight**0.5
+        gram -= scaled[:, None] * scaled
+    np.fill_diagonal(gram, design.squares[columns])
+    return gram

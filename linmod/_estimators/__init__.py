@@ -1,0 +1,1 @@
+"""Names, defaults, warnings and fitted attributes, one module for each family."""

@@ -1,0 +1,187 @@
+"""Lasso and the elastic net, for one task or several."""
+
+from dataclasses import field
+from typing import Annotated, Any, ClassVar, Self
+
+import numpy as np
+
+from linmod import _backend
+from linmod._core.base import Data
+from linmod._core.inputs import as_floats, check_finite
+from linmod._core.linear import Regressor, linear_attributes
+from linmod._core.params import ARRAY, BOOL, CopyX, RandomState, WarmStart, draw_seed, integer, number, one_of
+from linmod._core.threads import serial_blas
+from linmod._core.typing import Array, Fitted, Input
+from linmod._estimators.penalised import Alpha, L1Ratio, _PerColumnPenalty
+from linmod._solvers.elastic_net import CONVERGED, GAP, N_ITER, Solutions, Stopping, solve_each, solve_path
+from linmod._solvers.penalty import Penalty
+from linmod._solvers.problems import DesignProblem, Problem, gram_pays, make_problem
+from linmod.exceptions import ConvergenceWarning, _warn
+
+Precompute = Annotated[
+    Any,
+    (BOOL | one_of("auto") | ARRAY)(
+        "True makes the whole Gram matrix, and an array supplies it. Otherwise the solver makes as much as pays."
+    ),
+]
+
+
+class _CoordinateDescent(Regressor):
+    max_iter: Annotated[int, integer(1)("The most sweeps and Newton steps for one alpha.")] = 1000
+    tol: Annotated[
+        float, number(0)("Stop when the duality gap is at most tol times the mean square of the centred y.")
+    ] = 1e-4
+    copy_X: CopyX = True
+    selection: Annotated[str, one_of("cyclic", "random")("The order of the coordinates in a sweep.")] = "cyclic"
+    random_state: RandomState = None
+
+    def _stopping(self) -> Stopping:
+        return Stopping(self.tol, self.max_iter, draw_seed(self.random_state) if self.selection == "random" else None)
+
+    def _penalty(self, data: Data) -> Penalty:
+        return Penalty()
+
+    def _problem(self, data: Data, alphas: int = 1, targets: int = 1) -> Problem:
+        precompute = getattr(self, "precompute", False)
+        if ARRAY.accepts(precompute):
+            return _with_gram(DesignProblem(data.X, data.Y, data.weights, self.fit_intercept), precompute)
+        gram = precompute not in (False, "auto") or gram_pays(data.X, alphas, targets)
+        return make_problem(data.X, data.Y, data.weights, self.fit_intercept, gram)
+
+    def _warn_if_short(self, outcomes: Array, problem: Problem, owner: str | None = None) -> None:
+        if short := np.count_nonzero(outcomes[:, CONVERGED] == 0):
+            _warn(
+                f"{owner or type(self).__name__} did not converge in max_iter={self.max_iter} iterations, in {short} "
+                f"of {len(outcomes)} solves. The duality gap is up to {outcomes[:, GAP].max() / problem.weight:.3g}, "
+                f"and tol allows {self.tol * problem.yy.sum() / problem.weight:.3g}. Raise max_iter, tol or alpha.",
+                ConvergenceWarning,
+            )
+
+    def _attributes(self, data: Data, problem: Problem, found: Solutions) -> Fitted:
+        """The fitted attributes from one solve, or from one for each target."""
+        coef, outcomes = found.coefs.transpose(0, 2, 1).reshape(-1, data.X.shape[1]), found.outcomes
+        flat = len(coef) == 1 and 1 in self._target_dimensions
+        gaps, n_iter = outcomes[:, GAP] / problem.weight, outcomes[:, N_ITER].astype(int).tolist()
+        fitted = linear_attributes(data, coef, problem.x_centre, problem.y_centre, flat)
+        fitted["dual_gap_"], fitted["n_iter_"] = (gaps[0], n_iter[0]) if len(gaps) == 1 else (gaps, n_iter)
+        return fitted
+
+    @property
+    def sparse_coef_(self) -> Any:
+        """`coef_` as a CSR matrix."""
+        return _backend.sparse.csr_matrix(np.atleast_2d(self.coef_))
+
+
+def _with_gram(problem: DesignProblem, gram: Input) -> Problem:
+    """Use the caller's Gram matrix, in which weights average 1, if a random product agrees with X."""
+    gram, (n, p) = as_floats(gram, "precompute"), problem.X.shape
+    if gram.shape != (p, p):
+        raise ValueError(f"precompute must have shape {(p, p)}, not {gram.shape}.")
+    check_finite(gram, "precompute")
+    gram = np.multiply(gram, problem.weight / n, order="C")
+    if problem.agrees_with(gram):
+        return problem.as_gram(gram)
+    if problem.centred and DesignProblem(problem.X, problem.Y, problem.design.weights, False).agrees_with(gram):
+        _warn("The Gram matrix in precompute is of X before centring, so it is recomputed for the intercept.")
+        return problem.as_gram()
+    raise ValueError("The Gram matrix in precompute did not pass validation: it is not X'X, centred and weighted.")
+
+
+class _OneAlpha(_CoordinateDescent):
+    alpha: Alpha = field(default=1.0, kw_only=False)
+    l1_ratio: L1Ratio = 0.5
+    warm_start: WarmStart = False
+
+    def _start(self, data: Data) -> Array | None:
+        """The previous coefficients, as targets x features."""
+        if not self.warm_start or not hasattr(self, "coef_"):
+            return None
+        return as_start(self.coef_, "coef_", data)
+
+
+def as_start(coef: Input, name: str, data: Data) -> Array:
+    coef, shape = np.atleast_2d(as_floats(coef, name)), (data.Y.shape[1], data.X.shape[1])
+    if coef.shape != shape:
+        raise ValueError(f"A warm start needs {name} for {shape} targets and features, but it has {coef.shape}.")
+    check_finite(coef, name)
+    return coef
+
+
+class ElasticNet(_PerColumnPenalty, _OneAlpha):
+    """Least squares with L1 and L2 penalties.
+
+    Minimises ``mean((y - X w - b)²) / 2 + alpha * (l1_ratio * |w|₁ + (1 - l1_ratio) * |w|² / 2)``, where the
+    mean is weighted. Several targets are fitted independently.
+
+    Attributes
+    ----------
+    coef_ : ndarray of shape (n_features,) or (n_targets, n_features)
+    intercept_ : float or ndarray of shape (n_targets,)
+    dual_gap_ : float or ndarray of shape (n_targets,)
+        A bound on how far the objective is above its minimum.
+    n_iter_ : int or list of int
+    """
+
+    precompute: Precompute = False
+
+    def fit(self, X: Input, y: Input, sample_weight: Input = None, check_input: bool = True) -> Self:
+        """Fit the model. The input checks ride on the solver's first pass, so `check_input` has none to skip."""
+        return self._checked_fit(X, y, sample_weight)
+
+    def _fit(self, data: Data, **options: Any) -> Fitted:
+        penalty, start = self._penalty(data), self._start(data)
+        with serial_blas(data.X.size + data.y.size):
+            problem = self._problem(data, targets=data.Y.shape[1])
+            terms = penalty.terms(problem.squares, problem.variance)
+            found = solve_each(problem, terms, self.alpha, self.l1_ratio, self._stopping(), start)
+        self._warn_if_short(found.outcomes, problem)
+        return self._attributes(data, problem, found)
+
+
+class Lasso(ElasticNet):
+    """Least squares with an L1 penalty.
+
+    Minimises ``mean((y - X w - b)²) / 2 + alpha * |w|₁``. The attributes are those of `ElasticNet`.
+    """
+
+    l1_ratio: ClassVar[float] = 1.0  # type: ignore[misc]
+
+
+class MultiTaskElasticNet(_OneAlpha):
+    """The elastic net for several targets that share their features.
+
+    Minimises ``mean(|y - W x - b|²) / 2 + alpha * (l1_ratio * Σⱼ|W[:, j]| + (1 - l1_ratio) * |W|² / 2)``.
+
+    Attributes
+    ----------
+    coef_ : ndarray of shape (n_targets, n_features)
+    intercept_ : ndarray of shape (n_targets,)
+    dual_gap_ : float
+    eps_ : float
+        The gap that `tol` allows, as a sum over the rows.
+    n_iter_ : int
+    """
+
+    _target_dimensions: ClassVar[tuple[int, ...]] = (2,)
+
+    def fit(self, X: Input, y: Input, sample_weight: Input = None) -> Self:
+        """Fit the model."""
+        return self._checked_fit(X, y, sample_weight)
+
+    def _fit(self, data: Data, **options: Any) -> Fitted:
+        start, alphas = self._start(data), np.array([self.alpha], float)
+        with serial_blas(data.X.size):
+            problem = self._problem(data)
+            terms = Penalty().terms(problem.squares, problem.variance)
+            found = solve_path(problem, terms, alphas, self.l1_ratio, self._stopping(), None if start is None else start.T)
+        self._warn_if_short(found.outcomes, problem)
+        return self._attributes(data, problem, found) | {"eps_": self.tol * problem.yy.sum()}
+
+
+class MultiTaskLasso(MultiTaskElasticNet):
+    """The lasso for several targets that share their features.
+
+    Minimises ``mean(|y - W x - b|²) / 2 + alpha * Σⱼ|W[:, j]|``. The attributes are those of `MultiTaskElasticNet`.
+    """
+
+    l1_ratio: ClassVar[float] = 1.0  # type: ignore[misc]

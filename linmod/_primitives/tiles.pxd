@@ -1,0 +1,129 @@
+# A'B for dense matrices, in register tiles over packed panels (Goto and van de Geijn, 2008).
+#
+# Packing is where X is shifted, weighted and widened to float64, so that none of these costs a pass or
+# a copy. BLAS cannot fuse them, and is far from its peak on the thin products that linear models need.
+
+from linmod._primitives.lines cimport Line, Lines, entries, entry, line_of, segment
+from linmod._primitives.simd cimport LANES, load, prefetch, splat, store, vec
+
+
+cdef extern from *:
+    """
+    #define TILE_ROWS (LANES > 4 ? LANES : 4)
+    #define PANEL (LANES > 2 ? 2 * LANES : 4)
+    #define PANEL_VECS (PANEL / LANES)
+    #define DEPTH 128
+    """
+    enum:
+        TILE_ROWS
+        PANEL  # columns in a panel, which is stored row by row
+        PANEL_VECS
+        DEPTH  # rows in a panel
+
+
+cdef struct Slab:
+    # Up to DEPTH rows, which are `rows[first:first + depth]`, or that range if `rows` is NULL.
+    Py_ssize_t first, depth
+    const Py_ssize_t* rows
+    double scale[DEPTH]
+
+
+cdef inline Py_ssize_t row_of(const Slab* slab, Py_ssize_t i) noexcept nogil:
+    return slab.rows[slab.first + i] if slab.rows else slab.first + i
+
+
+cdef inline double* column_of(double* panels, size_t column) noexcept nogil:
+    return panels + column // PANEL * PANEL * DEPTH + column % PANEL
+
+
+cdef inline void pack_rows(
+    const Lines* X, const Slab* slab, Py_ssize_t start, Py_ssize_t stop, double* panels, Py_ssize_t offset
+) noexcept nogil:
+    """Pack columns start to stop of a matrix stored by row, as columns `offset` onwards."""
+    cdef Py_ssize_t i, j, size = 4 if X.single else 8
+    cdef Line x
+    cdef const char* ahead
+    cdef double scale
+    cdef double* row
+    for i in range(slab.depth):
+        x = segment(line_of(X, row_of(slab, i)), start, stop)
+        ahead = line_of(X, row_of(slab, min(i + 4, slab.depth - 1))).values + start * size
+        scale, row, j = slab.scale[i], panels + i * PANEL, 0
+        while j < x.size and (offset + j) % LANES:
+            column_of(row, offset + j)[0] = scale * entry(x, j)
+            j += 1
+        while j + LANES <= x.size:
+            prefetch(ahead + j * size)
+            store(column_of(row, offset + j), splat(scale) * entries(x, j))
+            j += LANES
+        while j < x.size:
+            column_of(row, offset + j)[0] = scale * entry(x, j)
+            j += 1
+
+
+cdef inline void pack_columns(
+    const Lines* X, const Slab* slab, Py_ssize_t start, Py_ssize_t stop, double* panels, Py_ssize_t offset
+) noexcept nogil:
+    """The same for a matrix stored by column."""
+    cdef Py_ssize_t i, j, size = 4 if X.single else 8
+    cdef Line x
+    cdef const char* ahead
+    cdef double* column
+    for j in range(start, stop):
+        x, column = line_of(X, j), column_of(panels, offset + j - start)
+        if slab.rows:
+            for i in range(slab.depth):
+                column[i * PANEL] = slab.scale[i] * entry(x, slab.rows[slab.first + i])
+            continue
+        ahead = line_of(X, min(j + 2, stop - 1)).values + slab.first * size
+        for i in range(DEPTH * size // 64):
+            prefetch(ahead + 64 * i)
+        x = segment(x, slab.first, slab.first + slab.depth)
+        for i in range(slab.depth):
+            column[i * PANEL] = slab.scale[i] * entry(x, i)
+
+
+cdef inline void add_tile(
+    Py_ssize_t depth, const double* a, const double* b, double* out, Py_ssize_t stride,
+    Py_ssize_t height, Py_ssize_t width,
+) noexcept nogil:
+    """Add a'b, for TILE_ROWS packed columns `a` and a panel `b`, to the height x width corner of `out`."""
+    cdef vec sums[TILE_ROWS][PANEL_VECS]
+    cdef double edge[TILE_ROWS][PANEL]
+    cdef Py_ssize_t i, j, k
+    for i in range(TILE_ROWS):
+        for j in range(PANEL_VECS):
+            sums[i][j] = splat(0)
+            prefetch(out + i * stride + j * LANES)
+    for k in range(depth):
+        for i in range(TILE_ROWS):
+            for j in range(PANEL_VECS):
+                sums[i][j] += splat(a[k * PANEL + i]) * load(b + k * PANEL + j * LANES)
+    if height >= TILE_ROWS and width >= PANEL:
+        for i in range(TILE_ROWS):
+            for j in range(PANEL_VECS):
+                store(out + i * stride + j * LANES, load(out + i * stride + j * LANES) + sums[i][j])
+        return
+    for i in range(TILE_ROWS):
+        for j in range(PANEL_VECS):
+            store(&edge[i][j * LANES], sums[i][j])
+    for i in range(min(height, TILE_ROWS)):
+        for j in range(min(width, PANEL)):
+            out[i * stride + j] += edge[i][j]
+
+
+cdef inline void add_tiles(
+    Py_ssize_t depth, double* left, Py_ssize_t height, double* right, Py_ssize_t width, bint lower,
+    double* out, Py_ssize_t stride,
+) noexcept nogil:
+    """out += left' right. With `lower`, skip the tiles above the diagonal."""
+    cdef Py_ssize_t i, j = 0
+    while j < width:
+        i = j if lower else 0
+        while i < height:
+            add_tile(
+                depth, column_of(left, i), column_of(right, j), out + i * stride + j, stride,
+                height - i, width - j,
+            )
+            i += TILE_ROWS
+        j += PANEL

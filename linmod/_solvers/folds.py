@@ -1,0 +1,64 @@
+"""Least-squares problems for the folds of a cross-validation, made without copying X."""
+
+from collections.abc import Iterable
+from functools import reduce
+
+import numpy as np
+
+from linmod._core.base import Data
+from linmod._core.splits import Fold
+from linmod._core.typing import Array
+from linmod._design.moments import Moments, moments_of
+from linmod._solvers.elastic_net import Stretch
+from linmod._solvers.problems import DesignProblem, GramProblem, Problem, by_column
+
+MAX_PARTS = 20  # with more folds than this, merging all the others for each one stops paying
+
+
+class GramFolds:
+    """When the test sets partition the rows, one pass gives the moments of every fold."""
+
+    def __init__(self, data: Data, folds: list[Fold], centred: bool) -> None:
+        self.data, self.folds, self.centred = data, folds, centred
+        self.parts: list[Moments] = []
+        if len(folds) <= MAX_PARTS and _partition(folds, len(data.y)):
+            self.parts = [self._moments(fold.test) for fold in folds]
+        whole = reduce(Moments.merge, self.parts) if self.parts else self._moments(None)
+        self.whole = GramProblem(whole, centred, len(data.y))
+
+    def _moments(self, rows: Array | None) -> Moments:
+        return moments_of(self.data.X, self.data.Y, self.data.weights, rows)
+
+    def problem(self, i: int) -> Problem:
+        rows, others = self.folds[i].train, self.parts[:i] + self.parts[i + 1 :]
+        return GramProblem(reduce(Moments.merge, others) if others else self._moments(rows), self.centred, len(rows))
+
+    def errors(self, i: int, problem: Problem, stretch: Stretch) -> Array:
+        """The mean squared error on the test rows of fold i, for each alpha of the stretch."""
+        test = self.parts[i] if self.parts else self._moments(self.folds[i].test)
+        return test.mean_squared_errors(stretch.coefs, problem.x_centre, problem.y_centre).mean(1)
+
+
+class DesignFolds:
+    """A fold is a weighting of all rows, so the solver's residuals include those of the test rows."""
+
+    def __init__(self, data: Data, folds: list[Fold], centred: bool) -> None:
+        self.data, self.folds, self.centred = data._replace(X=by_column(data.X)), folds, centred
+        self.whole = DesignProblem(self.data.X, data.Y, data.weights, centred)
+
+    def problem(self, i: int) -> Problem:
+        data = self.data
+        return DesignProblem(data.X, data.Y, self.folds[i].train_weights(data.weights, len(data.y)), self.centred)
+
+    def errors(self, i: int, problem: Problem, stretch: Stretch) -> Array:
+        assert stretch.residuals is not None
+        rows, weights = self.folds[i].test, self.data.weights
+        return np.average(stretch.residuals[rows] ** 2, 0, None if weights is None else weights[rows]).mean(1)
+
+
+def _partition(folds: list[Fold], n: int) -> bool:
+    def cover(parts: Iterable[Array]) -> bool:
+        rows = np.concatenate(list(parts))
+        return len(rows) == n and bool(np.bincount(rows, minlength=n).all())
+
+    return cover(fold.test for fold in folds) and all(map(cover, folds))

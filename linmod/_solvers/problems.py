@@ -1,0 +1,86 @@
+"""A centred least-squares problem, held as a Gram matrix or as X itself."""
+
+import copy
+from typing import Self
+
+import numpy as np
+
+from linmod._core.typing import Array
+from linmod._design.design import Design, centre_targets
+from linmod._design.moments import Moments, moments_of
+from linmod._matrix import Matrix
+
+MAX_GRAM = 4096  # columns; a larger Gram matrix is made only on request
+
+
+class GramProblem:
+    """`yx` is targets x features, and `yy` has each target's sum of squares."""
+
+    def __init__(self, moments: Moments, centred: bool, n_samples: int) -> None:
+        self.variance = moments.xx.diagonal() / moments.weight
+        self.weight, self.x_centre, self.y_centre, self.xx, yx, self.yy = moments if centred else moments.about_origin()
+        self.yx, self.squares = np.ascontiguousarray(yx), self.xx.diagonal()
+        self.work = n_samples * self.xx.size / 16  # what making it cost
+
+    def correlations(self, coef: Array) -> Array:
+        """X'r, as features x targets."""
+        return self.yx.T - self.xx @ coef
+
+
+class DesignProblem:
+    """The same quantities, with X in place of its Gram matrix."""
+
+    def __init__(self, X: Matrix, Y: Array, weights: Array | None, centred: bool) -> None:
+        self.X, self.centred = by_column(X), centred
+        self.design = design = Design(self.X, weights, centred)
+        self.weight, self.x_centre = design.total_weight, design.centre
+        self.squares, self.variance = design.squares, design.variance
+        self.Y, self.y_centre, self.yy = centre_targets(Y, weights, centred)
+        self.yx = design.correlate(self.Y).T
+        self.work = X.size
+
+    def correlations(self, coef: Array) -> Array:
+        return self.design.correlate(self.Y - self.design.apply(coef)) if coef.any() else self.yx.T
+
+    def target(self, i: int) -> Self:
+        """The problem for one of the targets."""
+        other = copy.copy(self)
+        other.Y, other.y_centre, other.yy, other.yx = self.Y[:, [i]], self.y_centre[[i]], self.yy[[i]], self.yx[[i]]
+        return other
+
+    def agrees_with(self, gram: Array) -> bool:
+        """Whether a product with a random vector shows `gram` to be this problem's, to float32 accuracy."""
+        norms = np.sqrt(np.where(self.squares > 0, self.squares, 1))[:, None]
+        probe = np.random.default_rng(0).standard_normal(norms.shape) / norms
+        error = (gram @ probe - self.design.correlate(self.design.apply(probe))) / norms
+        return bool(np.abs(error).max() <= 1e-4 * len(norms) ** 0.5)
+
+    def as_gram(self, gram: Array | None = None) -> GramProblem:
+        """The same problem with the whole Gram matrix, which may be given."""
+        if gram is None:
+            return GramProblem(moments_of(self.X, self.Y, self.design.weights), self.centred, len(self.Y))
+        problem = GramProblem(Moments(self.weight, self.x_centre, self.y_centre, gram, self.yx, self.yy), True, len(self.Y))
+        problem.variance = self.variance
+        return problem
+
+
+Problem = GramProblem | DesignProblem
+
+
+def by_column(X: Matrix) -> Matrix:
+    """Sparse X as CSC. Dense X is used as it lies."""
+    return Matrix(X.source.tocsc()) if X.sparse and not X.by_column else X
+
+
+def gram_pays(X: Matrix, alphas: int = 1, targets: int = 1) -> bool:
+    """Whether the whole Gram matrix costs less than the passes over X that these solves would need."""
+    n, p = X.shape
+    if X.sparse:
+        return p <= 64 or (p * p <= X.size and p <= MAX_GRAM and X.size / n <= 32 * alphas * targets)
+    return p <= min(max(64, 32 * targets, min(n, 384 * alphas * targets)), MAX_GRAM)
+
+
+def make_problem(X: Matrix, Y: Array, weights: Array | None, centred: bool, gram: bool) -> Problem:
+    if gram:
+        return GramProblem(moments_of(X, Y, weights), centred, len(Y))
+    return DesignProblem(X, Y, weights, centred)

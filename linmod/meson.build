@@ -1,0 +1,51 @@
+# Each kernel is built once for each level; _backend.py picks one at import.
+kernels = ['_products', '_cd_fast']
+levels = {'baseline': []}
+if host_machine.cpu_family() == 'x86_64' and cc.has_argument('-march=x86-64-v4')
+  levels += {
+    'avx2': ['-march=x86-64-v3'],
+    'avx512': ['-march=x86-64-v4', '-mprefer-vector-width=512'],
+  }
+endif
+
+cython = [
+  find_program('cython'), '-3', '--fast-fail', '--depfile', '-I', meson.project_source_root(),
+  '-X', 'boundscheck=False,wraparound=False,cdivision=True,initializedcheck=False,auto_pickle=False',
+]
+c_args = cc.get_supported_arguments(
+  '-fno-math-errno', '-fno-trapping-math', '-ffp-contract=fast', '-fno-loop-unroll-and-jam',
+  '-Wno-unused-function', '-Wno-discarded-qualifiers', '-Wno-array-bounds',
+)
+common = {
+  'dependencies': cc.find_library('m', required: false),
+  'limited_api': '3.11',
+  'install': true,
+  'subdir': 'linmod',
+}
+
+# Cython's memoryview runtime, built once in place of a copy in each extension.
+runtime = custom_target(
+  output: '_cython_runtime.c',
+  command: [find_program('cython'), '-3', '--generate-shared', '@OUTPUT@'],
+)
+py.extension_module('_cython_runtime', runtime, c_args: c_args, kwargs: common)
+
+modules = {'_matrix': ['_matrix', []], '_cpu': ['_cpu', []]}
+foreach kernel : kernels
+  foreach level, flags : levels
+    modules += {f'@kernel@_@level@': [kernel, flags]}
+  endforeach
+endforeach
+
+foreach name, module : modules
+  source = custom_target(
+    input: module[0] + '.pyx',
+    output: name + '.c',
+    depfile: name + '.c.dep',
+    command: cython + [
+      '--shared', 'linmod._cython_runtime', '--module-name', 'linmod.' + name, '@INPUT@', '-o', '@OUTPUT@',
+    ],
+  )
+  defines = ['-DLINMOD_LEVELS=@0@'.format(levels.keys().length())]
+  py.extension_module(name, source, c_args: c_args + defines + module[1], kwargs: common)
+endforeach
