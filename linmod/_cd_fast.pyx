@@ -7,28 +7,22 @@ its allowance pays for that.
 """
 
 from libc.math cimport INFINITY, fabs, sqrt
-from libc.stdint cimport uint64_t
+from libc.stdint cimport int64_t, uint64_t
 from libc.string cimport memcpy, memset
 
 from linmod._matrix cimport Matrix
 from linmod._primitives.anderson cimport MEMORY, extrapolate
 from linmod._primitives.cholesky cimport Cholesky, release
 from linmod._primitives.interrupt cimport spend
-from linmod._primitives.newton cimport Newton, plan_step, take_step
+from linmod._primitives.newton cimport Newton, is_free, plan_step, take_step
 from linmod._primitives.penalty cimport Term, clip, prox
 from linmod._primitives.quadratic cimport (
-    Quadratic, correlation, duality_gap, move, objective, refresh, rounding, signed_size, term,
+    Quadratic, correlation, duality_gap, move, move_on, objective, refresh, rounding, signed_size, term,
 )
 from linmod._primitives.random cimport shuffle
-from linmod._primitives.vectors cimport argmax, dot
+from linmod._primitives.vectors cimport dot, largest, rank, ranked_index
 
 import numpy as np
-
-
-cdef struct Outcome:
-    double gap
-    Py_ssize_t n_iter
-    bint converged
 
 
 cdef class Factor:
@@ -53,7 +47,7 @@ cdef class Solver:
     `terms` has five rows: each column's squared norm, L1 and L2 factors, and lower and upper bound.
     `columns` holds X by column, with `weights` on its rows; or X'X if there is a `factor`.
     `allowance` is the work, in streamed values, that a solve may spend beyond `tol`.
-    With `rough` above 0, a solve stops once its gap has shrunk to that fraction.
+    With `rough` above 0, a solve only improves the coefficients: see `improve`.
     """
     cdef Quadratic Q
     cdef Newton newton
@@ -66,8 +60,9 @@ cdef class Solver:
     cdef double* gains
     cdef double* pulls
     cdef Py_ssize_t* order
-    cdef Py_ssize_t movable, max_iter
-    cdef double tol, rough, allowance, column_cost, unchecked
+    cdef Py_ssize_t movable, n_iter, max_iter
+    cdef Py_ssize_t idle  # Newton steps in a row on the same support
+    cdef double tol, rough, allowance, column_cost, gap, first_gain, noise, unchecked
     cdef bint shuffled
     cdef uint64_t seed
 
@@ -82,15 +77,16 @@ cdef class Solver:
         self.terms, self.factor = terms, factor
         self.column_cost = tasks * (<double> columns.size / m * (4 if columns.sparse else 1) + 64)
 
-        cdef double[::1] reals = np.empty((7 + (MEMORY + 3) * tasks) * m + 2 * tasks * (n + 2) + 8)
+        cdef double[::1] reals = np.empty((7 + (MEMORY + 3) * tasks) * m + 2 * tasks * (n + 9) + 8)
         cdef Py_ssize_t[::1] integers = np.empty(3 * m, np.intp)
         self.arrays = columns, weights, reals, integers
         Q.X, Q.gram, Q.size, Q.tasks, Q.length = columns.lines, factor is not None, m, tasks, n
         Q.weights, Q.total_weight = NULL if weights is None else &weights[0], total_weight
         Q.squares, Q.lower, Q.upper = &terms[0, 0], &terms[3, 0], &terms[4, 0]
         cdef double* free = <double*> ((<size_t> &reals[0] + 63) // 64 * 64)
-        Q.state, Q.state_sums = carve(&free, tasks * n), carve(&free, tasks)
-        self.saved, self.pulls = carve(&free, tasks * (n + 1)), carve(&free, tasks)
+        Q.stride = (n + 7) // 8 * 8
+        Q.state, Q.state_sums = carve(&free, tasks * Q.stride), carve(&free, tasks)
+        self.saved, self.pulls = carve(&free, tasks * (Q.stride + 1)), carve(&free, tasks)
         Q.l1, Q.l2, Q.norms = carve(&free, m), carve(&free, m), carve(&free, m)
         Q.curvature, Q.inverse = carve(&free, m), carve(&free, m)
         Q.coef, Q.gradient = carve(&free, m * tasks), carve(&free, m * tasks)
@@ -106,14 +102,18 @@ cdef class Solver:
 
     def follow(
         self, const double[:, ::1] target, double target_squares, const double[::1] alphas, double l1_ratio,
-        const double[:, ::1] start, double[:, :, ::1] coefs, double[:, ::1] outcomes,
+        const double[:, ::1] start,
     ):
-        """Solve for each alpha, from the solution before. Each outcome is (gap, iterations, converged, objective).
+        """Solve for each alpha, from the solution before. Return the coefficients and the outcomes.
 
+        An outcome is (gap, iterations, converged, objective).
         `target` is X'y for a Gram matrix, and otherwise y times the weights, with a row for each task.
         """
         cdef Py_ssize_t i, j, size = self.Q.size * self.Q.tasks
         cdef double ratio
+        results = np.empty((len(alphas), self.Q.size, self.Q.tasks)), np.empty((len(alphas), 4))
+        cdef double[:, :, ::1] coefs = results[0]
+        cdef double[:, ::1] outcomes = results[1]
         with nogil:
             self.begin(&target[0, 0], target_squares, &start[0, 0])
             for i in range(alphas.shape[0]):
@@ -123,7 +123,8 @@ cdef class Solver:
                     for j in range(size):  # the lasso path is piecewise linear
                         self.iterates[j] = self.Q.coef[j] + ratio * (self.Q.coef[j] - (&coefs[i - 2, 0, 0])[j])
                     self.try_guess(self.iterates)
-                self.finish(self.solve(), &coefs[i, 0, 0], &outcomes[i, 0])
+                self.solve(&coefs[i, 0, 0], &outcomes[i, 0])
+        return results
 
     def each(
         self, const double[:, ::1] targets, const double[::1] target_squares, double alpha, double l1_ratio,
@@ -136,7 +137,7 @@ cdef class Solver:
             for i in range(targets.shape[0]):
                 self.newton.factor.size = 0
                 self.begin(&targets[i, 0], target_squares[i], &coefs[i, 0])
-                self.finish(self.solve(), &coefs[i, 0], &outcomes[i, 0])
+                self.solve(&coefs[i, 0], &outcomes[i, 0])
 
     cdef void begin(self, const double* target, double target_squares, const double* start) noexcept nogil:
         cdef Quadratic* Q = &self.Q
@@ -146,11 +147,6 @@ cdef class Solver:
         for j in range(Q.size if Q.tasks == 1 else 0):
             Q.coef[j] = clip(Q.coef[j], Q.lower[j], Q.upper[j])
         refresh(Q, self.order, self.gains)
-
-    cdef void finish(self, Outcome outcome, double* coef, double* report) noexcept nogil:
-        memcpy(coef, self.Q.coef, self.Q.size * self.Q.tasks * sizeof(double))
-        report[0], report[1], report[2] = outcome.gap, outcome.n_iter, outcome.converged
-        report[3] = objective(&self.Q)
 
     cdef void penalise(self, double l1, double l2) noexcept nogil:
         cdef Quadratic* Q = &self.Q
@@ -162,112 +158,146 @@ cdef class Solver:
         if self.newton.factor and l2 != self.factor.l2:
             self.newton.factor.size, self.factor.l2 = 0, l2
 
-    cdef Outcome solve(self) except * nogil:
+    cdef int solve(self, double* coef, double* outcome) except -1 nogil:
+        self.n_iter = 0
+        cdef bint converged = self.improve() if self.rough else self.minimise()
+        memcpy(coef, self.Q.coef, self.Q.size * self.Q.tasks * sizeof(double))
+        outcome[0], outcome[1], outcome[2], outcome[3] = self.gap, self.n_iter, converged, objective(&self.Q)
+        return 0
+
+    cdef bint improve(self) except -1 nogil:
+        """Sweep until a sweep gains `rough` times as little as the first did. It certifies nothing."""
+        cdef Py_ssize_t j
+        self.gap, self.movable, self.first_gain = INFINITY, self.Q.size, 0
+        for j in range(self.Q.size):
+            self.order[j] = j
+        while self.sweeps(self.rough) > MEMORY:
+            self.movable = 0
+            for j in range(self.Q.size):
+                self.order[self.movable] = j
+                self.movable += signed_size(&self.Q, self.Q.coef, j) != 0
+        return False
+
+    cdef bint minimise(self) except -1 nogil:
+        """Return whether the gap has reached its goal."""
         cdef Quadratic* Q = &self.Q
-        cdef Outcome result = Outcome(INFINITY, 0, False)
-        cdef double goal = self.tol * Q.target_squares, allowance = 0 if self.rough else self.allowance
-        cdef double step_cost = INFINITY, credit = 0, cost, last_gap
-        cdef Py_ssize_t idle = 0
-        if self.rough:
-            goal = max(goal, self.rough * duality_gap(Q, self.order, &self.movable))
-        while result.n_iter < self.max_iter and idle < 3:
-            if self.newton.factor:
+        cdef double goal = self.tol * Q.target_squares, allowance = self.allowance
+        cdef double step_cost, credit = 0, cost, last_gap
+        cdef bint exact = self.newton.factor != NULL
+        self.gap, self.idle = INFINITY, 0
+        while self.n_iter < self.max_iter and self.idle < 4:  # rounding can keep refinement from ending
+            step_cost = INFINITY
+            if exact:
                 step_cost = plan_step(&self.newton, Q)
                 cost = self.column_cost * (self.newton.factor.size + self.newton.entering)
-            if self.newton.factor and step_cost <= credit + STEP_SWEEPS * cost:
-                result.n_iter += 1
-                idle = 0 if self.newton.entering else idle + 1  # refinement that rounding does not let end
-                take_step(&self.newton, Q)
-                refresh(Q, self.order, self.gains)
+            if exact and step_cost <= credit + 8 * cost:
                 spend(&self.unchecked, step_cost)
-                credit = 0
-                if self.rough and duality_gap(Q, self.order, &self.movable) <= goal:
-                    break
-                if not self.enter():
-                    return Outcome(duality_gap(Q, self.order, &self.movable), result.n_iter, True)
-                continue
-            last_gap, result.gap = result.gap, duality_gap(Q, self.order, &self.movable)
-            if result.gap > goal:
-                credit += self.sweeps(&result, goal)
+                credit, exact = 0, self.step()
+                if not exact or self.enter():
+                    continue
+                self.gap = duality_gap(Q, self.order, &self.movable)
+                return True
+            last_gap, self.gap = self.gap, duality_gap(Q, self.order, &self.movable)
+            cost, self.first_gain = self.column_cost * self.movable, 0
+            if self.gap > goal:
+                credit += cost * self.sweeps((goal / self.gap) ** 2)  # the gap falls as the root of the gain
             elif step_cost <= allowance:
                 credit = step_cost
                 allowance -= step_cost
-            elif not self.newton.factor and 0 < result.gap < last_gap and allowance > 0:
-                allowance -= self.sweeps(&result, 0) + self.column_cost * Q.size
+            elif not exact and 0 < self.gap < last_gap and allowance > MEMORY * cost:
+                allowance -= cost * self.sweeps(0) + self.column_cost * Q.size
             else:
-                return Outcome(result.gap, max(result.n_iter, 1), True)
-        result.gap = duality_gap(Q, self.order, &self.movable)
-        result.converged = result.gap <= goal
-        return result
+                self.n_iter = max(self.n_iter, 1)
+                return True
+        self.gap = duality_gap(Q, self.order, &self.movable)
+        return self.gap <= goal
+
+    cdef bint step(self) except -1 nogil:
+        """Take a Newton step, unless it makes coefficients so large that rounding hides the objective."""
+        cdef Quadratic* Q = &self.Q
+        self.n_iter += 1
+        memcpy(self.iterates, Q.coef, Q.size * sizeof(double))
+        self.idle = 0 if take_step(&self.newton, Q) else self.idle + 1
+        self.noise = rounding(Q)
+        cdef bint sound = self.noise <= max(2 * self.newton.noise, 1e-8 * sqrt(Q.target_squares))
+        if not sound:
+            memcpy(Q.coef, self.iterates, Q.size * sizeof(double))
+            self.newton.factor.size = self.idle = 0
+        refresh(Q, self.order, self.gains)
+        return sound
 
     cdef bint enter(self) noexcept nogil:
         """After a Newton step, move the coefficients that gain the most. Return whether any can gain."""
-        cdef Quadratic* Q = &self.Q
-        cdef Cholesky* F = self.newton.factor
-        cdef Py_ssize_t i, j, count, m = Q.size
-        cdef double step, noise = rounding(Q) ** 2
-        cdef double* gains = self.gains
-        cdef Quadratic local = Q[0]  # tells the compiler that no store moves its pointers
-        for count in range(1 + F.size // ENTER_SHARE):
-            for j in range(m):
-                step = best_value(&local, j, local.state[j]) - local.coef[j]
-                gains[j] = step * step * local.curvature[j]
-            j = argmax(m, gains)
-            if gains[j] <= noise:
+        cdef Quadratic Q = self.Q  # a copy, so that the compiler knows its pointers stay put
+        cdef Py_ssize_t j, count
+        cdef int64_t best, noise = rank(self.noise * self.noise, 0)
+        cdef double step
+        for count in range(1 + self.newton.factor.size // 2):
+            best = 0
+            for j in range(Q.size):
+                step = best_value(&Q, j, Q.state[j]) - Q.coef[j]
+                best = max(best, rank(step * step * Q.curvature[j], j))
+            if best <= noise:
                 return count > 0
-            move(Q, j, 0, best_value(Q, j, Q.state[j]))
+            j = ranked_index(best)
+            self.idle *= is_free(&Q, j)
+            move(&Q, j, 0, best_value(&Q, j, Q.state[j]))
         return True
 
-    cdef double sweeps(self, Outcome* result, double goal) except -1 nogil:
-        """Sweep until the gap is likely to be under `goal`, or MEMORY times and extrapolate. Return the cost."""
+    cdef Py_ssize_t sweeps(self, double fall) except -1 nogil:
+        """Sweep until the gain is `fall` times the first, or MEMORY times and then extrapolate.
+
+        Return the number of passes over the movable columns.
+        """
         cdef Quadratic* Q = &self.Q
-        cdef Py_ssize_t i, j, size = Q.size * Q.tasks
-        cdef double gain, first_gain = 0, cost = self.column_cost * self.movable
+        cdef Py_ssize_t i, j, task, k = Q.tasks, size = Q.size * k
+        cdef double gain
         cdef double* guess = self.iterates + MEMORY * size
         if self.shuffled:
             shuffle(self.movable, self.order, &self.seed)
         for i in range(MEMORY + 1):
             if i:
                 gain = self.sweep()
-                first_gain = first_gain or gain
-                result.n_iter += 1
-                if result.n_iter >= self.max_iter or i < MEMORY and result.gap * sqrt(gain) <= goal * sqrt(first_gain):
-                    return i * cost
-            for j in range(size):  # scaled, so that units do not decide the extrapolation
-                self.iterates[i * size + j] = Q.coef[j] * Q.norms[j // Q.tasks if Q.tasks > 1 else j]
+                self.first_gain = self.first_gain or gain
+                self.n_iter += 1
+                if self.n_iter >= self.max_iter or gain <= fall * self.first_gain:
+                    return i
+            for j in range(Q.size):  # scaled, so that units do not decide the extrapolation
+                for task in range(k):
+                    self.iterates[i * size + j * k + task] = Q.coef[j * k + task] * Q.norms[j]
         if extrapolate(size, self.iterates, &self.small):
-            for j in range(size):
-                guess[j] = guess[j] / Q.norms[j // Q.tasks if Q.tasks > 1 else j] if guess[j] else 0
+            for j in range(Q.size):
+                for task in range(k):
+                    guess[j * k + task] *= 1 / Q.norms[j] if Q.norms[j] else 0
             self.try_guess(guess)
-        return (MEMORY + 1) * cost
+        return MEMORY + 1
 
     cdef double sweep(self) except -1 nogil:
         """Minimise over each movable coefficient, or row of them, in turn. Return about twice the gain."""
         cdef Quadratic* Q = &self.Q
         cdef Py_ssize_t i, j, task, k = Q.tasks
-        cdef double new, pull, gain = 0
+        cdef double new, size, shrink = 0, gain = 0
+        cdef double* pulls = self.pulls
+        for task in range(k if self.movable else 0):
+            pulls[task] = correlation(Q, self.order[0], task)
         for i in range(self.movable):
             j = self.order[i]
-            spend(&self.unchecked, self.column_cost)
-            if k == 1:
-                new = best_value(Q, j, correlation(Q, j, 0))
-                gain += (new - Q.coef[j]) ** 2 * Q.curvature[j]
-                move(Q, j, 0, new)
-                continue
             for task in range(k):
-                self.pulls[task] = correlation(Q, j, task) + Q.squares[j] * Q.coef[j * k + task]
-            pull = sqrt(dot(k, self.pulls, self.pulls))
-            pull = prox(term(Q, j), pull, Q.inverse[j]) / pull if pull else 0
+                pulls[task] += Q.squares[j] * Q.coef[j * k + task]
+            if k > 1:
+                size = sqrt(dot(k, pulls, pulls))
+                shrink = prox(term(Q, j), size, Q.inverse[j]) / size if size else 0
             for task in range(k):
-                new = pull * self.pulls[task]
+                new = prox(term(Q, j), pulls[0], Q.inverse[j]) if k == 1 else shrink * pulls[task]
                 gain += (new - Q.coef[j * k + task]) ** 2 * Q.curvature[j]
-                move(Q, j, task, new)
+                pulls[task] = move_on(Q, j, task, new, self.order[min(i + 1, self.movable - 1)])
+            spend(&self.unchecked, self.column_cost)
         return gain
 
     cdef void try_guess(self, const double* guess) noexcept nogil:
         """Move to the guess, stopping at the penalty's kinks, unless that raises the objective."""
         cdef Quadratic* Q = &self.Q
-        cdef Py_ssize_t j, task, k = Q.tasks, state_size = k * (Q.length + 1) * sizeof(double)
+        cdef Py_ssize_t j, task, k = Q.tasks, state_size = k * (Q.stride + 1) * sizeof(double)
         cdef double before = objective(Q)
         cdef bint crosses
         memcpy(self.saved, Q.state, state_size)
@@ -279,14 +309,6 @@ cdef class Solver:
         if not objective(Q) <= before * (1 + 1e-15):
             memcpy(Q.state, self.saved, state_size)
             memcpy(Q.coef, Q.gradient, Q.size * k * sizeof(double))
-
-
-cdef double STEP_SWEEPS = 4
-cdef Py_ssize_t ENTER_SHARE = 3
-
-def tune(a, b):
-    global STEP_SWEEPS, ENTER_SHARE
-    STEP_SWEEPS, ENTER_SHARE = a, b
 
 
 cdef inline double* carve(double** free, Py_ssize_t size) noexcept nogil:
@@ -323,5 +345,5 @@ def pressure(
             for i in range(count):
                 row[i] = max(g[i] * rise, g[i] * fall) * inverse[i]
                 by_alpha[i] = max(by_alpha[i], row[i] if outside else 0)
-            by_column[j] = row[argmax(count, &row[0])] if count > 1 else row[0]
+            by_column[j] = largest(count, &row[0]) if count > 1 else row[0]
     return np.asarray(by_column), np.asarray(by_alpha)

@@ -13,5 +13,8 @@ def show_config() -> None:
     print(f"level: {_backend.LEVEL} (this processor runs {', '.join(_backend.levels())})")
     for library in threads.blas_libraries():
         details = library.info()
-        print("BLAS:", *(details[key] for key in ("internal_api", "version", "architecture", "filepath") if key in details))
+        print(
+            "BLAS:",
+            *(details[key] for key in ("internal_api", "version", "architecture", "filepath") if key in details),
+        )
     print(f"threads: {threads.available()}")

@@ -4,8 +4,10 @@ Each adds to `out` the part that lies in a window (first row, end row, first col
 threads can share a pass. A sparse window must hold whole lines, and sparse shifts are left to the caller.
 """
 
+from cython cimport floating
 from libc.math cimport sqrt
-from libc.stdlib cimport calloc, free
+from libc.stdlib cimport free, malloc
+from libc.string cimport memset
 
 from linmod._matrix cimport Matrix
 from linmod._primitives.interrupt cimport spend
@@ -33,10 +35,12 @@ cdef class Panels:
     cdef double* values
 
     def __cinit__(self, Py_ssize_t columns):
-        self.memory = calloc((columns + PANEL - 1) // PANEL * PANEL * DEPTH + 8, sizeof(double))
+        cdef Py_ssize_t last = columns // PANEL * PANEL * DEPTH
+        self.memory = malloc((last + PANEL * DEPTH + 8) * sizeof(double))
         if not self.memory:
             raise MemoryError
         self.values = <double*> ((<size_t> self.memory + 63) // 64 * 64)
+        memset(self.values + last, 0, PANEL * DEPTH * sizeof(double))
 
     def __dealloc__(self):
         free(self.memory)
@@ -57,9 +61,11 @@ cdef void aim(Slab* slab, Py_ssize_t first, Py_ssize_t stop, const double* weigh
         slab.scale[i] = sqrt(weights[row_of(slab, i)]) if weights else 1
 
 
-def add_cross(Matrix A, Matrix B, const double[::1] weights, double[:, ::1] out, Window window):
-    """out += A' diag(weights) B, for dense A and B. The window is A's."""
-    cdef Py_ssize_t first = window[0], start, stop, width = out.shape[1]
+def add_cross(
+    Matrix A, Matrix B, const double[::1] weights, Py_ssize_t band, double[:, ::1] out, Window window
+):
+    """out += A' diag(weights) B, for dense A and B, at least where column <= row + band. The window is A's."""
+    cdef Py_ssize_t first = window[0], start, stop, width = min(out.shape[1], window[3] + band)
     cdef Panels left = Panels(min(<Py_ssize_t> BLOCK, window[3] - window[2])), right = Panels(width)
     cdef const double* w = NULL if weights is None else &weights[0]
     cdef double unchecked = 0
@@ -73,7 +79,10 @@ def add_cross(Matrix A, Matrix B, const double[::1] weights, double[:, ::1] out,
             while start < window[3]:
                 stop = min(start + BLOCK, window[3])
                 left.pack(A, &slab, start, stop, 0)
-                add_tiles(slab.depth, left.values, stop - start, right.values, width, False, &out[start, 0], width)
+                add_tiles(
+                    slab.depth, left.values, stop - start, right.values, width, start + band,
+                    &out[start, 0], out.shape[1],
+                )
                 spend(&unchecked, DEPTH * (stop - start) * (width + 16) / 16)
                 start = stop
             first += DEPTH
@@ -101,7 +110,7 @@ def add_gram(
             for i in range(slab.depth):
                 ones[i * PANEL] = slab.scale[i]
             panels.pack(Y, &slab, 0, height - width, width)
-            add_tiles(slab.depth, panels.values, height, panels.values, width, True, &out[0, 0], width)
+            add_tiles(slab.depth, panels.values, height, panels.values, width, 0, &out[0, 0], width)
             spend(&unchecked, DEPTH * height * (width + 32) / 32)
             first += DEPTH
 
@@ -130,6 +139,16 @@ def mirror(double[:, :] A):
                     A[j, i] = A[i, j]
 
 
+def scatter_rows(const double[:, ::1] rows, const Py_ssize_t[::1] order, double[:, :] gram):
+    """Write the last rows of the lower triangle of gram[order, order] into both triangles of `gram`."""
+    cdef Py_ssize_t i, j, block, skipped = rows.shape[1] - rows.shape[0]
+    with nogil:
+        for block in range(0, rows.shape[0], 8):
+            for j in range(skipped + min(block + 8, rows.shape[0])):
+                for i in range(max(block, j - skipped), min(block + 8, rows.shape[0])):
+                    gram[order[skipped + i], order[j]] = gram[order[j], order[skipped + i]] = rows[i, j]
+
+
 def centre_gram(double[:, ::1] sums):
     """Turn the result of `add_gram` into products about the means, with both triangles of X'X."""
     cdef Py_ssize_t i, p = sums.shape[1] - 1
@@ -140,6 +159,48 @@ def centre_gram(double[:, ::1] sums):
     mirror(sums[:p, :p])
 
 
+cdef inline void add_four_lines(const Line* x, const double* a, double* sums, double* squares) noexcept nogil:
+    """Add a[0] x[0] + ... + a[3] x[3] to `sums`, and likewise the squares unless that is NULL. x is dense."""
+    cdef Line x0 = x[0], x1 = x[1], x2 = x[2], x3 = x[3]
+    cdef vec a0 = splat(a[0]), a1 = splat(a[1]), a2 = splat(a[2]), a3 = splat(a[3]), v0, v1, v2, v3
+    cdef Py_ssize_t i = 0, j
+    x1.single = x2.single = x3.single = x0.single  # so that the compiler sees one branch, not four
+    x1.shifts = x2.shifts = x3.shifts = x0.shifts
+    while i + LANES <= x0.size:
+        v0, v1, v2, v3 = entries(x0, i), entries(x1, i), entries(x2, i), entries(x3, i)
+        store(sums + i, load(sums + i) + a0 * v0 + a1 * v1 + a2 * v2 + a3 * v3)
+        if squares:
+            store(squares + i, load(squares + i) + a0 * v0 * v0 + a1 * v1 * v1 + a2 * v2 * v2 + a3 * v3 * v3)
+        i += LANES
+    for i in range(i, x0.size):
+        for j in range(4):
+            sums[i] += a[j] * entry(x[j], i)
+            if squares:
+                squares[i] += a[j] * entry(x[j], i) * entry(x[j], i)
+
+
+cdef int add_dense_lines(
+    const Lines* X, Window window, const double* weights, double* sums, double* squares
+) except -1 nogil:
+    """The weighted sum of a window's lines, and of their squares."""
+    cdef Line x[4]
+    cdef double a[4]
+    cdef double unchecked = 0
+    cdef Py_ssize_t i, j, first = window[0]
+    while first < window[1]:
+        for i in range(4):  # a short last group repeats its last line, with weight 0
+            j = min(first + i, window[1] - 1)
+            x[i] = segment(line_of(X, j), window[2], window[3])
+            a[i] = 0 if j < first + i else weights[j] if weights else 1
+        if squares:
+            add_four_lines(x, a, sums + window[2], squares + window[2])
+        else:
+            add_four_lines(x, a, sums + window[2], NULL)
+        spend(&unchecked, 4 * x[0].size)
+        first += 4
+    return 0
+
+
 def add_product(Matrix X, const double[:, ::1] V, double[:, ::1] out, Window window):
     """out += X'V. V has one column unless X is sparse."""
     cdef Py_ssize_t first, last, start, stop, i, j, k = V.shape[1]
@@ -148,23 +209,41 @@ def add_product(Matrix X, const double[:, ::1] V, double[:, ::1] out, Window win
     cdef double* sums = &out[0, 0]
     cdef double unchecked = 0
     cdef Line x
-    first, last, start, stop = by_line(X, window)
+    first, last, start, stop = window = by_line(X, window)
     with nogil:
+        if not X.sparse and not X.by_column:
+            first = last
+            add_dense_lines(&lines, window, v, sums, NULL)
         for j in range(first, last):
             x = line_of(&lines, j)
             if not X.sparse:
-                x = segment(x, start, stop)
-            if k == 1 and X.by_column:
-                sums[j] += line_dot(x, v + start)
+                sums[j] += line_dot(segment(x, start, stop), v + start)
+            elif k == 1 and X.by_column:
+                sums[j] += line_dot(x, v)
             elif k == 1:
-                line_axpy(x, v[j], NULL, sums + start)
+                line_axpy(x, v[j], NULL, sums)
             elif X.by_column:
-                for i in range(x.size):
-                    axpy(k, stored(x, i), v + x.indices[i] * k, sums + j * k)
+                add_sparse_rows(x, v, k, sums + j * k)
             else:
                 for i in range(x.size):
                     axpy(k, stored(x, i), v + j * k, sums + x.indices[i] * k)
             spend(&unchecked, x.size * k)
+
+
+cdef inline void add_sparse_rows(Line x, const double* V, Py_ssize_t k, double* out) noexcept nogil:
+    """out += x'V, summed in registers."""
+    cdef Py_ssize_t i, c = 0
+    cdef vec low, high
+    while c + 2 * LANES <= k:
+        low, high = load(out + c), load(out + c + LANES)
+        for i in range(x.size):
+            low += splat(stored(x, i)) * load(V + x.indices[i] * k + c)
+            high += splat(stored(x, i)) * load(V + x.indices[i] * k + c + LANES)
+        store(out + c, low)
+        store(out + c + LANES, high)
+        c += 2 * LANES
+    for i in range(x.size if c < k else 0):
+        axpy(k - c, stored(x, i), V + x.indices[i] * k + c, out + c)
 
 
 cdef inline void add_line_sums(Line x, const double* weights, double* total, double* squares) noexcept nogil:
@@ -188,39 +267,27 @@ cdef inline void add_line_sums(Line x, const double* weights, double* total, dou
     squares[0] += second
 
 
-cdef inline void add_position_sums(Line x, double weight, double* totals, double* squares) noexcept nogil:
-    cdef vec values
-    cdef Py_ssize_t i = 0, j
-    cdef double value
-    while not x.indices and i + LANES <= x.size:
-        values = entries(x, i)
-        store(totals + i, load(totals + i) + splat(weight) * values)
-        store(squares + i, load(squares + i) + splat(weight) * values * values)
-        i += LANES
-    while i < x.size:
-        j, value = x.indices[i] if x.indices else i, stored(x, i) if x.indices else entry(x, i)
-        totals[j] += weight * value
-        squares[j] += weight * value * value
-        i += 1
-
-
 def add_column_sums(Matrix X, const double[::1] weights, double[:, ::1] out, Window window):
     """Add each column's weighted sum to out[0], and its weighted sum of squares to out[1]."""
-    cdef Py_ssize_t first, last, start, stop, j
+    cdef Py_ssize_t first, last, start, stop, i, j
     cdef Lines lines = X.lines
     cdef const double* w = NULL if weights is None else &weights[0]
-    cdef double unchecked = 0
+    cdef double weighted, unchecked = 0
     cdef Line x
-    first, last, start, stop = by_line(X, window)
+    first, last, start, stop = window = by_line(X, window)
     with nogil:
+        if not X.sparse and not X.by_column:
+            first = last
+            add_dense_lines(&lines, window, w, &out[0, 0], &out[1, 0])
         for j in range(first, last):
             x = line_of(&lines, j)
-            if not X.sparse:
-                x = segment(x, start, stop)
             if X.by_column:
-                add_line_sums(x, w + start if w else NULL, &out[0, j], &out[1, j])
+                add_line_sums(x if X.sparse else segment(x, start, stop), w + start if w else NULL, &out[0, j], &out[1, j])
             else:
-                add_position_sums(x, w[j] if w else 1, &out[0, start], &out[1, start])
+                for i in range(x.size):
+                    weighted = (w[j] if w else 1) * stored(x, i)
+                    out[0, x.indices[i]] += weighted
+                    out[1, x.indices[i]] += weighted * stored(x, i)
             spend(&unchecked, x.size)
 
 
@@ -244,3 +311,27 @@ def gather(
                     else:
                         (<double*> target)[i] = (<const double*> (source + i * stride))[0]
             first += 16
+
+
+def count_positions(Matrix X, Py_ssize_t first, Py_ssize_t last, Py_ssize_t[::1] counts):
+    """Count the entries at each position of some lines of a sparse X."""
+    cdef Py_ssize_t i
+    with nogil:
+        for i in range(X.lines.starts[first], X.lines.starts[last]):
+            counts[X.lines.indices[i]] += 1
+
+
+def transpose(
+    Matrix X, Py_ssize_t first, Py_ssize_t last, Py_ssize_t[::1] ends, floating[::1] values, int[::1] indices
+):
+    """Append the entries of those lines to the lines that cross them, which now end at `ends`."""
+    cdef Py_ssize_t i, j, end
+    cdef double unchecked = 0
+    cdef Line x
+    with nogil:
+        for j in range(first, last):
+            x = line_of(&X.lines, j)
+            for i in range(x.size):
+                end = ends[x.indices[i]]
+                values[end], indices[end], ends[x.indices[i]] = (<const floating*> x.values)[i], j, end + 1
+            spend(&unchecked, 16 * x.size)

@@ -1,5 +1,6 @@
 """Parameters are declared once: `alpha: Annotated[float, Rule] = 1.0` gives the check and the description."""
 
+import inspect
 import math
 from collections.abc import Callable
 from numbers import Integral, Real
@@ -92,3 +93,9 @@ def draw_seed(random_state: Any) -> int:
     if random_state is None:
         random_state = np.random  # as in scikit-learn, so that np.random.seed governs it
     return int(random_state) if isinstance(random_state, Integral) else int(random_state.random() * 2**53)
+
+
+def pin_parameter(wrapper: Any, function: Callable[..., Any], name: str) -> None:
+    """Give `wrapper` the signature of the `function` that it calls with one parameter fixed."""
+    signature = inspect.signature(function)
+    wrapper.__signature__ = signature.replace(parameters=[p for p in signature.parameters.values() if p.name != name])

@@ -9,7 +9,7 @@ from linmod._core.inputs import reject_non_finite
 from linmod._core.threads import threads_for
 from linmod._core.typing import Array
 from linmod._design.design import Design, centre_targets
-from linmod._design.passes import sum_over_rows
+from linmod._design.passes import stored_by, sum_over_rows
 from linmod._matrix import Matrix
 
 
@@ -49,7 +49,9 @@ class Moments(NamedTuple):
         `coefs` is models x features x targets, and the result models x targets.
         """
         W = coefs.transpose(0, 2, 1)
-        spread = self.yy + np.einsum("mkp,mkp->mk", W, (W.reshape(-1, len(self.xx)) @ self.xx).reshape(W.shape) - 2 * self.yx)
+        spread = self.yy + np.einsum(
+            "mkp,mkp->mk", W, (W.reshape(-1, len(self.xx)) @ self.xx).reshape(W.shape) - 2 * self.yx
+        )
         bias = self.y_mean - y_centre - W @ (self.x_mean - x_centre)
         return np.maximum(spread, 0) / self.weight + bias**2
 
@@ -67,8 +69,9 @@ def moments_of(X: Matrix, Y: Array, weights: Array | None, rows: Array | None = 
     threads = min(threads_for(work), max(n // p, 2))  # each thread has a p x p matrix of its own
 
     # One pass takes the products about a guess of the mean, and a second is rarely needed.
-    heaviest = 0 if own_weights is None else own_weights.argmax()
-    origin = X.source[heaviest if rows is None else rows[heaviest]].astype(float)
+    sample = np.arange(0, n, n // 7 + 1) if own_weights is None else np.flatnonzero(own_weights)
+    sample = sample[:: len(sample) // 8 + 1]
+    origin = np.sort(X.source[sample if rows is None else rows[sample]], 0)[len(sample) // 2].astype(float)
     while True:
         shifted = X.minus(origin)
         sums = sum_over_rows(
@@ -80,7 +83,7 @@ def moments_of(X: Matrix, Y: Array, weights: Array | None, rows: Array | None = 
             reject_non_finite(X, "X", squares)
         offset = sums[p, :p] / targets.total_weight
         mean = origin + offset
-        if not ((offset * sums[p, :p] > 0.99 * squares) & (mean != origin)).any():
+        if not ((offset * sums[p, :p] > 0.9 * squares) & (mean != origin)).any():
             break
         origin = mean
     _backend.products.centre_gram(sums)
@@ -97,9 +100,9 @@ def _sparse_moments(X: Matrix, Y: Array, weights: Array | None, rows: Array | No
 
 
 def sparse_gram(design: Design, columns: Array | slice) -> Array:
-    """The Gram matrix of some columns of a sparse design."""
+    """The Gram matrix of some columns of a sparse design. To choose among them it must be CSC."""
     source, shift = design.X.source, design.X.shift
-    X = Matrix((source if isinstance(columns, slice) else source[:, columns]).tocsr().sorted_indices())
+    X = stored_by(Matrix(source if isinstance(columns, slice) else source[:, columns]), column=False)
     n, p = X.shape
     threads = min(threads_for(2 * X.size**2 / n), max(X.size // p**2, 1))
     gram = sum_over_rows(lambda *a: _backend.products.add_sparse_gram(X, design.weights, *a), (p, p), n, p, threads)

@@ -1,6 +1,7 @@
 """Passes over a Matrix, shared between threads."""
 
 from collections.abc import Callable
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -22,11 +23,18 @@ def aligned(rows: int, columns: int, dtype: Any = float) -> Array:
     return raw[start : start + rows * stride * 64].reshape(rows, -1).view(dtype)[:, :columns]
 
 
+def _cleared(shape: tuple[int, ...]) -> Array:
+    """Zeros, written now. Adding to the lazy pages of `np.zeros` would fault twice on each."""
+    out = np.empty(shape)
+    out.fill(0)
+    return out
+
+
 def sum_over_rows(kernel: Kernel, shape: tuple[int, ...], n: int, p: int, threads: int) -> Array:
     """Each thread adds its rows to its own array."""
 
     def part(rows: tuple[int, int]) -> Array:
-        out = np.zeros(shape)
+        out = _cleared(shape)
         kernel(out, (*rows, 0, p))
         return out
 
@@ -45,7 +53,7 @@ def _share(kernel: Kernel, shape: tuple[int, ...], X: Matrix, work: float) -> Ar
     threads = threads_for(work * (4 if X.sparse else 1))
     if threads == 1 or (not X.by_column if X.sparse else n > p):
         return sum_over_rows(kernel, shape, n, p, threads)
-    out = np.zeros(shape)
+    out = _cleared(shape)
     parallel(lambda columns: kernel(out, (0, n, *columns)), spans(p, threads), threads)
     return out
 
@@ -58,10 +66,20 @@ def cross(X: Matrix, V: Array) -> Array:
     return dense_cross(X, Matrix(V), None)
 
 
-def dense_cross(A: Matrix, B: Matrix, weights: Array | None) -> Array:
-    """A' diag(weights) B."""
-    shape = A.shape[1], B.shape[1]
-    return _share(lambda *a: _backend.products.add_cross(A, B, weights, *a), shape, A, A.size * (1 + shape[1] / 16))
+def dense_cross(A: Matrix, B: Matrix, weights: Array | None, lower: bool = False) -> Array:
+    """A' diag(weights) B. With `lower`, A is the last columns of B, and its square is filled to the diagonal."""
+    n, (height, width) = A.shape[0], (shape := (A.shape[1], B.shape[1]))
+    work = A.size * (1 + width / 16) + B.size
+
+    def kernel(out: Array, window: Window) -> None:
+        _backend.products.add_cross(A, B, weights, width - height if lower else width, out, window)
+
+    if not lower or n > 4 * height:
+        return _share(kernel, shape, A, work)
+    threads, out = threads_for(work), _cleared(shape)
+    cuts = np.sqrt(np.linspace((width - height) ** 2, width**2, threads + 1)).round().astype(int) - width + height
+    parallel(lambda columns: kernel(out, (0, n, *columns)), list(pairwise(cuts)), threads)  # of equal area
+    return out
 
 
 def column_sums(X: Matrix, weights: Array | None) -> Array:
@@ -73,4 +91,22 @@ def gather(X: Matrix, columns: Array, block: Matrix, slots: Array) -> None:
     """Copy columns of a dense X, stored by row, into a block stored by column."""
     n, count = X.shape[0], len(columns)
     threads = threads_for(16 * n * count)
-    parallel(lambda rows: _backend.products.gather(X, columns, block, slots, (*rows, 0, count)), spans(n, threads), threads)
+    parallel(
+        lambda rows: _backend.products.gather(X, columns, block, slots, (*rows, 0, count)), spans(n, threads), threads
+    )
+
+
+def stored_by(X: Matrix, column: bool) -> Matrix:
+    """Sparse X as CSC or as CSR. Dense X is used as it lies."""
+    if not X.sparse or X.by_column == column:
+        return X
+    count, length = X.shape if column else X.shape[::-1]
+    parts = list(enumerate(spans(count, min(threads_for(16 * X.size), X.size // length + 1))))
+    ends, kernels = np.zeros((len(parts) + 1, length), np.intp), _backend.products
+    parallel(lambda part: kernels.count_positions(X, *part[1], ends[part[0] + 1]), parts, len(parts))
+    starts = np.concatenate([[0], ends.sum(0).cumsum()]).astype(np.intc if X.size < 2**31 else np.intp)
+    ends = ends.cumsum(0) + starts[:-1]
+    values, indices = np.empty(X.size, X.source.dtype), np.empty(X.size, np.intc)
+    parallel(lambda part: kernels.transpose(X, *part[1], ends[part[0]], values, indices), parts, len(parts))
+    layout = _backend.sparse.csc_array if column else _backend.sparse.csr_array
+    return Matrix(layout((values, indices, starts), X.shape))

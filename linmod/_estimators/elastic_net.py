@@ -13,7 +13,8 @@ from linmod._core.params import ARRAY, BOOL, CopyX, RandomState, WarmStart, draw
 from linmod._core.threads import serial_blas
 from linmod._core.typing import Array, Fitted, Input
 from linmod._estimators.penalised import Alpha, L1Ratio, _PerColumnPenalty
-from linmod._solvers.elastic_net import CONVERGED, GAP, N_ITER, Solutions, Stopping, solve_each, solve_path
+from linmod._solvers.descent import CONVERGED, GAP, N_ITER, Stopping
+from linmod._solvers.elastic_net import Solutions, solve_each, solve_path
 from linmod._solvers.penalty import Penalty
 from linmod._solvers.problems import DesignProblem, Problem, gram_pays, make_problem
 from linmod.exceptions import ConvergenceWarning, _warn
@@ -50,10 +51,13 @@ class _CoordinateDescent(Regressor):
 
     def _warn_if_short(self, outcomes: Array, problem: Problem, owner: str | None = None) -> None:
         if short := np.count_nonzero(outcomes[:, CONVERGED] == 0):
+            cause = "the columns are too nearly dependent for this alpha and tol"
+            if outcomes[:, N_ITER].max() >= self.max_iter:
+                cause = f"it reached max_iter={self.max_iter}"
             _warn(
-                f"{owner or type(self).__name__} did not converge in max_iter={self.max_iter} iterations, in {short} "
-                f"of {len(outcomes)} solves. The duality gap is up to {outcomes[:, GAP].max() / problem.weight:.3g}, "
-                f"and tol allows {self.tol * problem.yy.sum() / problem.weight:.3g}. Raise max_iter, tol or alpha.",
+                f"{owner or type(self).__name__} did not converge in {short} of {len(outcomes)} solves: {cause}. "
+                f"The duality gap is up to {outcomes[:, GAP].max() / problem.weight:.3g}, "
+                f"and tol allows {self.tol * problem.yy.sum() / problem.weight:.3g}.",
                 ConvergenceWarning,
             )
 
@@ -173,7 +177,9 @@ class MultiTaskElasticNet(_OneAlpha):
         with serial_blas(data.X.size):
             problem = self._problem(data)
             terms = Penalty().terms(problem.squares, problem.variance)
-            found = solve_path(problem, terms, alphas, self.l1_ratio, self._stopping(), None if start is None else start.T)
+            found = solve_path(
+                problem, terms, alphas, self.l1_ratio, self._stopping(), None if start is None else start.T
+            )
         self._warn_if_short(found.outcomes, problem)
         return self._attributes(data, problem, found) | {"eps_": self.tol * problem.yy.sum()}
 

@@ -8,14 +8,15 @@ import numpy as np
 
 from linmod._core.base import Data
 from linmod._core.inputs import as_floats
-from linmod._core.params import ARRAY, CV, Verbose, integer, number
+from linmod._core.params import ARRAY, CV, InvalidParameterError, Verbose, integer, number, pin_parameter
 from linmod._core.progress import progress
 from linmod._core.splits import make_folds, map_folds
 from linmod._core.threads import serial_blas
 from linmod._core.typing import Array, Fitted, Input
 from linmod._estimators.elastic_net import Precompute, _CoordinateDescent, as_start
 from linmod._estimators.penalised import L1Ratio, _PerColumnPenalty
-from linmod._solvers.elastic_net import GAP, N_ITER, follow_path, solve_path, zeroing_l1
+from linmod._solvers.descent import GAP, N_ITER
+from linmod._solvers.elastic_net import follow_path, solve_path, zeroing_l1
 from linmod._solvers.folds import DesignFolds, GramFolds
 from linmod._solvers.penalty import Penalty
 from linmod._solvers.problems import Problem, gram_pays
@@ -48,7 +49,9 @@ def _sequence(values: Input, name: str, most: float) -> Array:
         raise ValueError(f"{name} must be a non-empty sequence of numbers, not of shape {values.shape}.")
     if not (valid := (values >= 0) & (values <= most) & np.isfinite(values)).all():
         i = valid.argmin()
-        raise ValueError(f"{name}[{i}] == {values[i]}, must be >= 0.0 and {'finite' if most == np.inf else f'<= {most}'}.")
+        raise ValueError(
+            f"{name}[{i}] == {values[i]}, must be >= 0.0 and {'finite' if most == np.inf else f'<= {most}'}."
+        )
     return values
 
 
@@ -110,6 +113,8 @@ def enet_path(
     n_iters : list of int
         Only with `return_n_iter`.
     """
+    if unknown := params.keys() - (_Path._defaults.keys() - {"fit_intercept"}):
+        raise InvalidParameterError(f"Unexpected parameters in params: {sorted(unknown)}.")
     path = _Path(
         l1_ratio=l1_ratio, eps=eps, alphas=n_alphas if alphas is None else alphas, precompute=precompute,
         copy_X=copy_X, verbose=verbose, positive=positive, fit_intercept=False, **params,
@@ -120,6 +125,9 @@ def enet_path(
 def lasso_path(X: Input, y: Input, **params: Any) -> tuple[Any, ...]:
     """`enet_path` with ``l1_ratio=1``."""
     return enet_path(X, y, l1_ratio=1.0, **params)
+
+
+pin_parameter(lasso_path, enet_path, "l1_ratio")
 
 
 class _CrossValidated(_AlphaGrid):

@@ -1,7 +1,8 @@
 # The Cholesky factor of G[members, members] + diag(ridge[members]), kept up to date as members come and go.
 # The elastic net's Newton step, LARS and OMP all stand on it.
 
-from libc.math cimport sqrt
+from libc.float cimport DBL_EPSILON
+from libc.math cimport fabs, sqrt
 from libc.stdlib cimport free, malloc, realloc
 from libc.string cimport memcpy, memmove
 
@@ -10,11 +11,17 @@ from linmod._primitives.simd cimport LANES, load, splat, store, vec
 from linmod._primitives.vectors cimport axpy4, dot
 
 
+cdef extern from *:
+    # A squared distance from a span that is above this share of the squared norm is not rounding error.
+    const double CLEAR "1e-5"
+
+
 cdef struct Cholesky:  # all zeros is the empty factor
     Py_ssize_t size, capacity
     double* L                # lower triangle, column by column, `capacity` apart
     double* inverse          # of the diagonal
     double* work
+    double* combination      # see `distance_error`
     Py_ssize_t* members
 
 
@@ -31,7 +38,7 @@ cdef inline int reserve(Cholesky* F, Py_ssize_t size) except -1 nogil:
     cdef Py_ssize_t* members = <Py_ssize_t*> realloc(F.members, capacity * sizeof(Py_ssize_t))
     if members:
         F.members = members
-    cdef double* L = <double*> malloc(capacity * (capacity + 2) * sizeof(double)) if members else NULL
+    cdef double* L = <double*> malloc(capacity * (capacity + 3) * sizeof(double)) if members else NULL
     if not L:
         with gil:
             raise MemoryError
@@ -41,7 +48,7 @@ cdef inline int reserve(Cholesky* F, Py_ssize_t size) except -1 nogil:
     free(F.L)
     F.L, F.capacity = L, capacity
     F.inverse = L + capacity * capacity
-    F.work = F.inverse + capacity
+    F.work, F.combination = F.inverse + capacity, F.inverse + 2 * capacity
     return 0
 
 
@@ -102,6 +109,22 @@ cdef inline double propose(Cholesky* F, const double* gram_row, double diagonal)
     return diagonal - dot(F.size, F.work, F.work)
 
 
+cdef inline double distance_error(Cholesky* F, double distance, double diagonal, const double* norms) noexcept nogil:
+    """A bound on the rounding in the `distance` from `propose`. Within it, the column lies in the span.
+
+    Unless the distance is clear, this leaves in `F.combination` the weights of the members that make the column.
+    """
+    if distance > CLEAR * diagonal:
+        return 0
+    cdef Py_ssize_t i
+    cdef double size = sqrt(diagonal)
+    memcpy(F.combination, F.work, F.size * sizeof(double))
+    solve_upper(F, F.combination)
+    for i in range(F.size):
+        size += fabs(F.combination[i]) * norms[F.members[i]]
+    return 8 * DBL_EPSILON * size * size
+
+
 cdef inline void accept(Cholesky* F, Py_ssize_t member, double squared_distance) noexcept nogil:
     cdef Py_ssize_t j, n = F.size
     cdef double pivot = sqrt(squared_distance)
@@ -111,41 +134,33 @@ cdef inline void accept(Cholesky* F, Py_ssize_t member, double squared_distance)
     F.size += 1
 
 
-cdef inline int extend(
+cdef inline bint accept_block(
     Cholesky* F, Py_ssize_t count, const Py_ssize_t* entrants, const double* G, Py_ssize_t stride,
-    const double* diagonal, double floor,
+    const double* diagonal,
 ) except -1 nogil:
-    """Add members, in one block if they are many. `diagonal` replaces that of G.
-
-    A squared pivot under `floor` times its diagonal entry is raised to that, so the factor always exists.
-    """
+    """Add many members at BLAS's speed; or none, if one may be dependent. `diagonal` replaces that of G."""
     cdef Py_ssize_t i, j, n = F.size
     cdef double pivot
-    cdef bint sound = count >= 24
     reserve(F, n + count)
     cdef double* corner = F.L + n * F.capacity + n
-    if sound:
-        memcpy(F.members + n, entrants, count * sizeof(Py_ssize_t))
-        for j in range(n + count):
-            for i in range(max(j, n), n + count):
-                F.L[j * F.capacity + i] = G[F.members[j] * stride + F.members[i]]
-        for i in range(count):
-            corner[i * F.capacity + i] = diagonal[entrants[i]]
-        if n:
-            divide_by_transposed(count, n, F.L, F.L + n, F.capacity)
-            subtract_outer(count, n, F.L + n, corner, F.capacity)
-        sound = factorise(count, corner, F.capacity)
-        for i in range(count if sound else 0):
-            pivot = corner[i * F.capacity + i]
-            sound = sound and pivot * pivot >= floor * diagonal[entrants[i]]
-            F.inverse[n + i] = 1 / pivot
-    if sound:
-        F.size += count
-        return 0
+    memcpy(F.members + n, entrants, count * sizeof(Py_ssize_t))
+    for j in range(n + count):
+        for i in range(max(j, n), n + count):
+            F.L[j * F.capacity + i] = G[F.members[j] * stride + F.members[i]]
     for i in range(count):
-        j = entrants[i]
-        accept(F, j, max(propose(F, G + j * stride, diagonal[j]), floor * diagonal[j]))
-    return 0
+        corner[i * F.capacity + i] = diagonal[entrants[i]]
+    if n:
+        divide_by_transposed(count, n, F.L, F.L + n, F.capacity)
+        subtract_outer(count, n, F.L + n, corner, F.capacity)
+    if not factorise(count, corner, F.capacity):
+        return False
+    for i in range(count):
+        pivot = corner[i * F.capacity + i]
+        if pivot * pivot < CLEAR * diagonal[entrants[i]]:
+            return False
+        F.inverse[n + i] = 1 / pivot
+    F.size += count
+    return True
 
 
 cdef inline void remove(Cholesky* F, Py_ssize_t position) noexcept nogil:

@@ -87,20 +87,22 @@ cdef inline double line_dot(Line x, const double* v) noexcept nogil:
         if x.single:
             return _sparse_dot(x, <const float*> x.values, v)
         return _sparse_dot(x, <const double*> x.values, v)
-    cdef vec even = splat(0), odd = splat(0)
+    cdef vec a = splat(0), b = splat(0), c = splat(0), d = splat(0)
     cdef double rest = 0
     cdef Py_ssize_t i = 0
-    while i + 2 * LANES <= x.size:
-        even += entries(x, i) * load(v + i)
-        odd += entries(x, i + LANES) * load(v + i + LANES)
-        i += 2 * LANES
-    if i + LANES <= x.size:
-        even += entries(x, i) * load(v + i)
+    while i + 4 * LANES <= x.size:
+        a += entries(x, i) * load(v + i)
+        b += entries(x, i + LANES) * load(v + i + LANES)
+        c += entries(x, i + 2 * LANES) * load(v + i + 2 * LANES)
+        d += entries(x, i + 3 * LANES) * load(v + i + 3 * LANES)
+        i += 4 * LANES
+    while i + LANES <= x.size:
+        a += entries(x, i) * load(v + i)
         i += LANES
     while i < x.size:
         rest += entry(x, i) * v[i]
         i += 1
-    return add_lanes(even + odd) + rest
+    return add_lanes((a + b) + (c + d)) + rest
 
 
 cdef inline void line_axpy(Line x, double a, const double* weights, double* v) noexcept nogil:
@@ -116,3 +118,25 @@ cdef inline void line_axpy(Line x, double a, const double* weights, double* v) n
     while i < x.size:
         v[i] += (a * weights[i] if weights else a) * entry(x, i)
         i += 1
+
+
+cdef inline double dense_axpy_dot(Line x, double a, const double* weights, double* v, Line y) noexcept nogil:
+    """`line_axpy` of x and then `line_dot` of y, for two columns. y streams in while x is still in cache."""
+    cdef vec low = splat(0), high = splat(0), first, second
+    cdef double rest = 0
+    cdef Py_ssize_t i = 0, j
+    y.single, x.shifts, y.shifts = x.single, NULL, NULL  # so that the compiler drops their branches
+    while i + 2 * LANES <= x.size:
+        j = i + LANES
+        first = load(v + i) + (splat(a) * load(weights + i) if weights else splat(a)) * entries(x, i)
+        second = load(v + j) + (splat(a) * load(weights + j) if weights else splat(a)) * entries(x, j)
+        store(v + i, first)
+        store(v + j, second)
+        low += first * entries(y, i)
+        high += second * entries(y, j)
+        i += 2 * LANES
+    while i < x.size:
+        v[i] += (a * weights[i] if weights else a) * entry(x, i)
+        rest += v[i] * entry(y, i)
+        i += 1
+    return add_lanes(low + high) + rest

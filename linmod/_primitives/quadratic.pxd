@@ -8,15 +8,16 @@ from libc.float cimport DBL_EPSILON
 from libc.math cimport fabs, sqrt
 from libc.string cimport memcpy
 
-from linmod._primitives.lines cimport Line, Lines, line_axpy, line_dot, line_of
+from linmod._primitives.lines cimport Line, Lines, dense_axpy_dot, line_axpy, line_dot, line_of
 from linmod._primitives.penalty cimport Term, clip, fenchel_gap, slope, value
-from linmod._primitives.vectors cimport add_rows, axpy, dot
+from linmod._primitives.vectors cimport absolute_dot, add_rows, axpy, dot
 
 
 cdef struct Quadratic:
     Lines X                    # the columns of X, or of X'X if `gram`
     bint gram
     Py_ssize_t size, tasks, length
+    Py_ssize_t stride          # between the tasks of `state`
     const double* weights      # of the rows, or NULL
     double total_weight
     const double* squares      # x_j'x_j
@@ -51,9 +52,9 @@ cdef inline double signed_size(const Quadratic* Q, const double* rows, Py_ssize_
 cdef inline double correlation(const Quadratic* Q, Py_ssize_t j, Py_ssize_t task) noexcept nogil:
     """x_j'r."""
     if Q.gram:
-        return Q.state[task * Q.length + j]
+        return Q.state[task * Q.stride + j]
     cdef Line x = line_of(&Q.X, j)
-    return line_dot(x, Q.state + task * Q.length) - x.shift * Q.state_sums[task]
+    return line_dot(x, Q.state + task * Q.stride) - x.shift * Q.state_sums[task]
 
 
 cdef inline void move(Quadratic* Q, Py_ssize_t j, Py_ssize_t task, double to) noexcept nogil:
@@ -64,25 +65,35 @@ cdef inline void move(Quadratic* Q, Py_ssize_t j, Py_ssize_t task, double to) no
         return
     Q.coef[j * Q.tasks + task] = to
     if Q.gram:
-        axpy(Q.length, fall, gram_row(Q, j), Q.state + task * Q.length)
+        axpy(Q.length, fall, gram_row(Q, j), Q.state + task * Q.stride)
         return
     x = line_of(&Q.X, j)
-    line_axpy(x, fall, Q.weights, Q.state + task * Q.length)
+    line_axpy(x, fall, Q.weights, Q.state + task * Q.stride)
     if x.indices:
         Q.state_sums[task] += fall * x.shift * Q.total_weight
+
+
+cdef inline double move_on(Quadratic* Q, Py_ssize_t j, Py_ssize_t task, double to, Py_ssize_t next) noexcept nogil:
+    """`move` coefficient j, and return the `correlation` of the next."""
+    cdef double fall = Q.coef[j * Q.tasks + task] - to
+    if fall == 0 or Q.gram or Q.X.starts:
+        move(Q, j, task, to)
+        return correlation(Q, next, task)
+    Q.coef[j * Q.tasks + task] = to
+    return dense_axpy_dot(line_of(&Q.X, j), fall, Q.weights, Q.state + task * Q.stride, line_of(&Q.X, next))
 
 
 cdef inline void refresh(Quadratic* Q, Py_ssize_t* support, double* values) noexcept nogil:
     """Compute the state afresh from the coefficients. The arguments are scratch, of `size` entries."""
     cdef Py_ssize_t i, j, task, count
-    memcpy(Q.state, Q.target, Q.tasks * Q.length * sizeof(double))
     for task in range(Q.tasks):
+        memcpy(Q.state + task * Q.stride, Q.target + task * Q.length, Q.length * sizeof(double))
         Q.state_sums[task], count = 0, 0
         for j in range(Q.size):
             support[count], values[count] = j, -Q.coef[j * Q.tasks + task]
             count += values[count] != 0
         if Q.gram:
-            add_rows(count, support, values, gram_row(Q, 0), Q.X.stride // 8, Q.length, Q.state + task * Q.length)
+            add_rows(count, support, values, gram_row(Q, 0), Q.X.stride // 8, Q.length, Q.state + task * Q.stride)
         for i in range(0 if Q.gram else count):
             Q.coef[support[i] * Q.tasks + task] = 0
             move(Q, support[i], task, -values[i])
@@ -92,10 +103,10 @@ cdef inline double residual_squares(const Quadratic* Q) noexcept nogil:
     cdef Py_ssize_t i, task, start
     cdef double total = Q.target_squares if Q.gram else 0
     for task in range(Q.tasks):
-        start = task * Q.length
+        start = task * Q.stride
         if Q.gram:
             for i in range(Q.size):
-                total -= Q.coef[i * Q.tasks + task] * (Q.target[start + i] + Q.state[start + i])
+                total -= Q.coef[i * Q.tasks + task] * (Q.target[task * Q.length + i] + Q.state[start + i])
             continue
         total -= Q.state_sums[task] ** 2 / Q.total_weight
         if not Q.weights:
@@ -107,9 +118,10 @@ cdef inline double residual_squares(const Quadratic* Q) noexcept nogil:
 
 cdef inline double objective(const Quadratic* Q) noexcept nogil:
     cdef Py_ssize_t j
-    cdef double total = 0.5 * residual_squares(Q)
+    cdef double w, total = 0.5 * residual_squares(Q)
     for j in range(Q.size):
-        total += value(term(Q, j), signed_size(Q, Q.coef, j))
+        if w := signed_size(Q, Q.coef, j):
+            total += value(term(Q, j), w)
     return total
 
 
@@ -117,8 +129,10 @@ cdef inline double rounding(const Quadratic* Q) noexcept nogil:
     """A bound on the rounding error in x_j'r / |x_j|. Nothing smaller counts as a violation."""
     cdef Py_ssize_t j
     cdef double total = sqrt(Q.target_squares)
+    if Q.tasks == 1:
+        return 16 * DBL_EPSILON * (total + absolute_dot(Q.size, Q.norms, Q.coef))
     for j in range(Q.size):
-        total += Q.norms[j] * fabs(signed_size(Q, Q.coef, j))
+        total += Q.norms[j] * signed_size(Q, Q.coef, j)
     return 16 * DBL_EPSILON * total
 
 

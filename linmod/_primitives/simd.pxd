@@ -8,19 +8,22 @@ cdef extern from * nogil:
     """
     #if defined(__GNUC__)
       #if defined(__AVX512F__)
+        #include <immintrin.h>
         #define LANES 8
+        #define widen(p) _mm512_cvtps_pd(_mm256_loadu_ps(p))
       #elif defined(__AVX2__)
+        #include <immintrin.h>
         #define LANES 4
+        #define widen(p) _mm256_cvtps_pd(_mm_loadu_ps(p))
       #else
         #define LANES 2
+        #define widen(p) ((vec){(p)[0], (p)[1]})
       #endif
       #define BY_LANE(type) __attribute__((vector_size(LANES * sizeof(type)), aligned(4), may_alias))
       typedef double vec BY_LANE(double);
-      typedef float narrow_vec BY_LANE(float);
       typedef long long bits_vec BY_LANE(long long);
       #define splat(x) ((double)(x) - (vec){0})
       #define lane(v, i) ((v)[i])
-      #define widen(p) __builtin_convertvector(*(const narrow_vec*)(p), vec)
       #define choose(mask, a, b) ((vec)(((mask) & (bits_vec)(a)) | (~(mask) & (bits_vec)(b))))
       #define prefetch(p) __builtin_prefetch(p)
     #else

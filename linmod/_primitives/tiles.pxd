@@ -113,13 +113,13 @@ cdef inline void add_tile(
 
 
 cdef inline void add_tiles(
-    Py_ssize_t depth, double* left, Py_ssize_t height, double* right, Py_ssize_t width, bint lower,
+    Py_ssize_t depth, double* left, Py_ssize_t height, double* right, Py_ssize_t width, Py_ssize_t band,
     double* out, Py_ssize_t stride,
 ) noexcept nogil:
-    """out += left' right. With `lower`, skip the tiles above the diagonal."""
+    """out += left' right. Tiles in which every column > row + band are skipped."""
     cdef Py_ssize_t i, j = 0
     while j < width:
-        i = j if lower else 0
+        i = max(j - band, 0) // TILE_ROWS * TILE_ROWS
         while i < height:
             add_tile(
                 depth, column_of(left, i), column_of(right, j), out + i * stride + j, stride,

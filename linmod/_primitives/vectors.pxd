@@ -1,5 +1,9 @@
 # Loops over contiguous vectors, for lengths at which a BLAS call would cost more than the work.
 
+from libc.math cimport fabs
+from libc.stdint cimport int64_t
+from libc.string cimport memcpy
+
 from linmod._primitives.simd cimport LANES, add_lanes, lane, larger, load, splat, store, vec
 
 
@@ -18,6 +22,20 @@ cdef inline double dot(Py_ssize_t n, const double* x, const double* y) noexcept 
         rest += x[i] * y[i]
         i += 1
     return add_lanes(even + odd) + rest if n >= LANES else rest
+
+
+cdef inline double absolute_dot(Py_ssize_t n, const double* x, const double* y) noexcept nogil:
+    """The sum of |x y|."""
+    cdef vec total = splat(0), product
+    cdef double rest = 0
+    cdef Py_ssize_t i = 0
+    while i + LANES <= n:
+        product = load(x + i) * load(y + i)
+        total += larger(product, -product)
+        i += LANES
+    for i in range(i, n):
+        rest += fabs(x[i] * y[i])
+    return add_lanes(total) + rest
 
 
 cdef inline void axpy(Py_ssize_t n, double a, const double* x, double* y) noexcept nogil:
@@ -65,11 +83,11 @@ cdef inline void add_rows(
         i += 1
 
 
-cdef inline Py_ssize_t argmax(Py_ssize_t n, const double* x) noexcept nogil:
-    """The first index of the largest of n >= 1 values."""
+cdef inline double largest(Py_ssize_t n, const double* x) noexcept nogil:
+    """The largest of n >= 1 values."""
     cdef vec tops = splat(x[0])
     cdef double top = x[0]
-    cdef Py_ssize_t i = 0, first = n
+    cdef Py_ssize_t i = 0
     while i + LANES <= n:
         tops = larger(load(x + i), tops)
         i += LANES
@@ -78,6 +96,20 @@ cdef inline Py_ssize_t argmax(Py_ssize_t n, const double* x) noexcept nogil:
         i += 1
     for i in range(LANES):
         top = max(top, lane(tops, i))
-    for i in range(n):  # no early exit, so that it vectorises
-        first = min(first, i if x[i] == top else n)
-    return first if first < n else 0
+    return top
+
+
+# A rank is a non-negative score whose last bits are replaced by its index. The largest rank of a loop gives
+# both, to 8 digits and with ties to the first index, and compilers vectorise a maximum of integers.
+cdef enum:
+    INDEX_BITS = 0xFFFFFF
+
+
+cdef inline int64_t rank(double score, Py_ssize_t index) noexcept nogil:
+    cdef int64_t bits
+    memcpy(&bits, &score, sizeof(bits))
+    return (bits | <int64_t> INDEX_BITS) - index
+
+
+cdef inline Py_ssize_t ranked_index(int64_t rank) noexcept nogil:
+    return <int64_t> INDEX_BITS - (rank & <int64_t> INDEX_BITS)

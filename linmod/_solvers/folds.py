@@ -9,8 +9,9 @@ from linmod._core.base import Data
 from linmod._core.splits import Fold
 from linmod._core.typing import Array
 from linmod._design.moments import Moments, moments_of
-from linmod._solvers.elastic_net import Stretch
-from linmod._solvers.problems import DesignProblem, GramProblem, Problem, by_column
+from linmod._design.passes import stored_by
+from linmod._solvers.descent import Stretch
+from linmod._solvers.problems import DesignProblem, GramProblem, Problem
 
 MAX_PARTS = 20  # with more folds than this, merging all the others for each one stops paying
 
@@ -43,7 +44,7 @@ class DesignFolds:
     """A fold is a weighting of all rows, so the solver's residuals include those of the test rows."""
 
     def __init__(self, data: Data, folds: list[Fold], centred: bool) -> None:
-        self.data, self.folds, self.centred = data._replace(X=by_column(data.X)), folds, centred
+        self.data, self.folds, self.centred = data._replace(X=stored_by(data.X, column=True)), folds, centred
         self.whole = DesignProblem(self.data.X, data.Y, data.weights, centred)
 
     def problem(self, i: int) -> Problem:

@@ -6,8 +6,7 @@ import numpy as np
 
 from linmod._core.inputs import as_floats
 from linmod._core.typing import Array
-
-SQUARES, L1, L2, LOWER, UPPER = range(5)  # the rows of the kernel's table of terms
+from linmod._solvers.descent import L1, L2, LOWER, SQUARES, UPPER
 
 
 class Penalty(NamedTuple):
@@ -48,7 +47,9 @@ def make_penalty(
         if wrong.any():
             j = int(wrong.argmax())
             raise ValueError(f"{message} for column {j if names is None else names[j]!r}.")
-    return Penalty(np.where(excluded, 1, factor), np.where(excluded, 0, lower), np.where(excluded, 0, upper), standardize)
+    return Penalty(
+        np.where(excluded, 1, factor), np.where(excluded, 0, lower), np.where(excluded, 0, upper), standardize
+    )
 
 
 def _by_column(value: Any, parameter: str, default: float, p: int, names: Array | None) -> Array:

@@ -8,6 +8,7 @@ import numpy as np
 from linmod._core.typing import Array
 from linmod._design.design import Design, centre_targets
 from linmod._design.moments import Moments, moments_of
+from linmod._design.passes import stored_by
 from linmod._matrix import Matrix
 
 MAX_GRAM = 4096  # columns; a larger Gram matrix is made only on request
@@ -31,7 +32,7 @@ class DesignProblem:
     """The same quantities, with X in place of its Gram matrix."""
 
     def __init__(self, X: Matrix, Y: Array, weights: Array | None, centred: bool) -> None:
-        self.X, self.centred = by_column(X), centred
+        self.X, self.centred = stored_by(X, column=True), centred
         self.design = design = Design(self.X, weights, centred)
         self.weight, self.x_centre = design.total_weight, design.centre
         self.squares, self.variance = design.squares, design.variance
@@ -59,7 +60,9 @@ class DesignProblem:
         """The same problem with the whole Gram matrix, which may be given."""
         if gram is None:
             return GramProblem(moments_of(self.X, self.Y, self.design.weights), self.centred, len(self.Y))
-        problem = GramProblem(Moments(self.weight, self.x_centre, self.y_centre, gram, self.yx, self.yy), True, len(self.Y))
+        problem = GramProblem(
+            Moments(self.weight, self.x_centre, self.y_centre, gram, self.yx, self.yy), True, len(self.Y)
+        )
         problem.variance = self.variance
         return problem
 
@@ -67,17 +70,15 @@ class DesignProblem:
 Problem = GramProblem | DesignProblem
 
 
-def by_column(X: Matrix) -> Matrix:
-    """Sparse X as CSC. Dense X is used as it lies."""
-    return Matrix(X.source.tocsc()) if X.sparse and not X.by_column else X
-
-
 def gram_pays(X: Matrix, alphas: int = 1, targets: int = 1) -> bool:
     """Whether the whole Gram matrix costs less than the passes over X that these solves would need."""
     n, p = X.shape
     if X.sparse:
         return p <= 64 or (p * p <= X.size and p <= MAX_GRAM and X.size / n <= 32 * alphas * targets)
-    return p <= min(max(64, 32 * targets, min(n, 384 * alphas * targets)), MAX_GRAM)
+    if p * p * (n / 16 + 4) <= 3e6:  # less than the Python around a few passes
+        return True
+    one_solve = 96 if X.by_column else 320  # a working set must gather its columns from rows
+    return p <= min(max(32 * targets, min(n, one_solve * alphas * targets)), MAX_GRAM)
 
 
 def make_problem(X: Matrix, Y: Array, weights: Array | None, centred: bool, gram: bool) -> Problem:

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from linmod import _backend
 from linmod._core.typing import Array
 from linmod._design.design import Design
 from linmod._design.moments import sparse_gram
@@ -37,13 +38,18 @@ class WorkingSet:
         self.members, self._stale = grown(self.members, size), grown(self._stale, size)
         self.members[slots], self._stale[slots] = entrants, True
         if X.by_column:
-            self._store = X
             return
         if size > len(self._block):
-            block, self._block = self._block, aligned(self._capacity(size), X.shape[0], self._block.dtype)
+            block, self._block = self._block, aligned(self._capacity(size + size // 3), X.shape[0], self._block.dtype)
             self._block[:old_size] = block[:old_size]
-        self._store = Matrix(self._block[:size].T, by_column=True).minus(self.design.centre[self.members])
-        gather(X, entrants, self._store, slots)
+        gather(X, entrants, Matrix(self._block.T, by_column=True), slots)
+
+    def keep(self, kept: Array) -> None:
+        """Drop the members whose slots are not `kept`. It renumbers the others, and forgets the Gram matrix."""
+        self.inside[self.members[~kept]] = False
+        if not self.design.X.by_column:
+            self._block[: kept.sum()] = self._block[np.flatnonzero(kept)]
+        self.members, self._stale = self.members[kept], np.ones(kept.sum(), bool)
 
     def _capacity(self, size: int) -> int:
         return min(size + size // 2 + 64, len(self.inside))
@@ -51,8 +57,9 @@ class WorkingSet:
     def columns(self, slots: Array | None = None) -> Matrix:
         """The members in some slots, or in all, stored by column."""
         if self.design.X.by_column:
-            return self._store.pick(self.members if slots is None else self.members[slots])
-        return self._store.pick(np.arange(len(self.members)) if slots is None else slots)
+            return self.design.X.pick(self.members if slots is None else self.members[slots])
+        block = Matrix(self._block[: len(self.members)].T, by_column=True).minus(self.design.centre[self.members])
+        return block if slots is None else block.pick(slots)
 
     def gram(self) -> Array:
         size, stale = len(self.members), np.flatnonzero(self._stale)
@@ -62,8 +69,10 @@ class WorkingSet:
             if size > (old := len(self._gram)):
                 gram, self._gram = self._gram, aligned(self._capacity(size), self._capacity(size), float)
                 self._gram[:old, :old] = gram
-            products = dense_cross(self.columns(), self.columns(stale), self.design.weights)
-            self._gram[:size, stale], self._gram[stale, :size] = products, products.T
+            # With the stale columns last, the kernel need only fill their rows of the lower triangle.
+            order = np.argsort(self._stale, kind="stable")
+            rows = dense_cross(self.columns(stale), self.columns(order), self.design.weights, lower=True)
+            _backend.products.scatter_rows(rows, order, self._gram)
         self._stale[:] = False
         return self._gram[:size, :size]
 

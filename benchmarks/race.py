@@ -1,0 +1,107 @@
+"""Time linmod against scikit-learn and whichever other peers are installed, at equal accuracy.
+
+Each library's tolerance is tightened tenfold at a time until its result is accurate, and it is timed there.
+"""
+
+import argparse
+import contextlib
+import io
+import math
+import time
+import warnings
+from pathlib import Path
+
+import numpy as np
+from suite.job import Job, Run
+from suite.problems import PROBLEMS
+from threadpoolctl import threadpool_limits
+
+TOLERANCES = [10.0**-k for k in range(2, 15)]
+GIVE_UP = 30  # seconds for one fit
+
+
+def seconds(run: Run, tol: float) -> float:
+    """The best of several runs."""
+    time.sleep(0.15)  # the last run's threads stop spinning
+    times: list[float] = []
+    while len(times) < 2 or (sum(times) < 0.7 and len(times) < 25):
+        start = time.perf_counter()
+        run(tol)
+        times.append(time.perf_counter() - start)
+    return min(times)
+
+
+def accurate_tolerance(job: Job, run: Run, best: np.ndarray) -> float | None:
+    for tol in TOLERANCES if job.iterative else TOLERANCES[:1]:
+        start = time.perf_counter()
+        if np.all(job.loss(run(tol)) <= best + job.slack * np.abs(best)):
+            return tol
+        if time.perf_counter() - start > GIVE_UP and tol != TOLERANCES[0]:
+            break
+    return None
+
+
+def race(job: Job) -> dict[str, float]:
+    """Seconds for each installed library: infinite if it never became accurate."""
+    runs = {"linmod": job.run("linmod")} | job.peers()
+    best = job.loss(runs["linmod"](1e-12))
+    results = {}
+    for name, run in runs.items():
+        try:
+            best = np.minimum(best, job.loss(run(1e-6)))
+        except ImportError:
+            continue
+        results[name] = math.inf
+    for name in results:
+        if (tol := accurate_tolerance(job, runs[name], best)) is not None:
+            results[name] = seconds(runs[name], tol)
+            if name != "linmod":  # a peer gets its better thread setting
+                with threadpool_limits(1, "blas"):
+                    results[name] = min(results[name], seconds(runs[name], tol))
+    return results
+
+
+def draw(speedups: dict[str, tuple[float, float]], path: Path) -> None:
+    from matplotlib.figure import Figure
+
+    figure = Figure((8, 1.2 + 0.27 * len(speedups)), layout="constrained")
+    axes, rows = figure.subplots(), np.arange(len(speedups))
+    over_best, over_sklearn = np.transpose(list(speedups.values()))
+    axes.barh(rows, over_sklearn - 1, left=1, color="#c5d5e8", label="scikit-learn")
+    axes.barh(rows, over_best - 1, left=1, color="#1f5c99", label="the fastest peer", height=0.5)
+    axes.set(xscale="log", xlabel="linmod's speed-up at equal accuracy", ylim=(len(rows) - 0.4, -0.6))
+    axes.set_yticks(rows, list(speedups))
+    axes.xaxis.set_major_formatter("{x:g}x")
+    axes.axvline(1, color="black", linewidth=0.8)
+    figure.legend(loc="outside upper center", ncols=2, frameon=False)
+    figure.savefig(path, dpi=110)
+
+
+def show(time: float) -> str:
+    return "not accurate" if time == math.inf else f"{1000 * time:.{3 if time < 1 else 5}g} ms"
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("prefix", nargs="*", help="race only the problems whose names start with one of these")
+    parser.add_argument("--chart", type=Path, default=Path("race.png"), help="where to save the chart")
+    arguments = parser.parse_args()
+    names = [name for name in PROBLEMS if name.startswith(tuple(arguments.prefix) or "")]
+    if not names:
+        parser.error(f"the problems are {', '.join(PROBLEMS)}")
+    print("| problem | linmod | fastest peer | speed-up | scikit-learn | speed-up |\n|---|--:|---|--:|--:|--:|")
+    speedups = {}
+    for name in names:
+        with warnings.catch_warnings(action="ignore"), contextlib.redirect_stderr(io.StringIO()):
+            peers = race(PROBLEMS[name]())
+        ours, fastest = peers.pop("linmod"), min(peers, key=peers.__getitem__)
+        stock = min(time for peer, time in peers.items() if peer.startswith("scikit-learn"))
+        speedups[name] = over_best, over_stock = peers[fastest] / ours, stock / ours
+        cells = name, show(ours), f"{fastest.split()[0]} {show(peers[fastest])}", f"{over_best:.1f}x", show(stock)
+        print("|", " | ".join(cells), f"| {over_stock:.1f}x |", flush=True)
+    draw({name: pair for name, pair in speedups.items() if np.isfinite(pair).all()}, arguments.chart)
+    print(f"\nThe chart is in {arguments.chart}.")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,1 @@
+"""The benchmark problems, and the asv suite that tracks them."""

@@ -1,0 +1,27 @@
+"""The one list of problems, for asv and for the race."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from . import elastic_net as enet
+from .data import gaussian, regression, text
+from .job import Job
+
+PROBLEMS: dict[str, Callable[[], Job]] = {
+    "lasso/wide": lambda: enet.lasso(*regression(gaussian(600, 15_000), 40), 0.03),
+    "lasso/wide-float32": lambda: enet.lasso(*regression(gaussian(800, 12_000, 0.5, "F", np.float32), 80), 0.03),
+    "lasso/tall": lambda: enet.lasso(*regression(gaussian(120_000, 150), 40), 0.003),
+    "lasso/square": lambda: enet.lasso(*regression(gaussian(2000, 2000), 100), 0.01),
+    "lasso/easy": lambda: enet.lasso(*regression(gaussian(1000, 10_000, 0), 10), 0.3),
+    "lasso/correlated": lambda: enet.lasso(*regression(gaussian(500, 4000, 0.99), 30), 0.01),
+    "lasso/weighted": lambda: enet.lasso(*regression(gaussian(600, 8000), 40), 0.03, weighted=True),
+    "lasso/sparse": lambda: enet.lasso(*regression(text(30_000, 40_000, 60), 2000), 0.002),
+    "lasso/small": lambda: enet.lasso(*regression(gaussian(200, 30), 8), 0.02),
+    "lasso/path-wide": lambda: enet.path(*regression(gaussian(300, 8000), 30), 0.01),
+    "lasso/path-tall": lambda: enet.path(*regression(gaussian(20_000, 400, 0.9), 40), 0.001, 0.5),
+    "lasso/path-sparse": lambda: enet.path(*regression(text(10_000, 10_000, 40), 500), 0.01),
+    "lasso/cv-wide": lambda: enet.cross_validation(*regression(gaussian(150, 3000), 15), 0.02),
+    "lasso/cv-tall": lambda: enet.cross_validation(*regression(gaussian(25_000, 250), 50), 0.001),
+    "lasso/multi-task": lambda: enet.multi_task(*regression(gaussian(300, 4000), 30, 15), 0.03),
+}

@@ -1,0 +1,49 @@
+"""Data, and plain NumPy statements of what is right."""
+
+import numpy as np
+import scipy.sparse as sp
+from hypothesis import strategies as st
+
+import linmod
+
+seeds = st.integers(0, 2**32 - 1)
+LAYOUTS = {"C": np.ascontiguousarray, "F": np.asfortranarray, "csr": sp.csr_array, "csc": sp.csc_matrix}
+layouts = st.sampled_from(sorted(LAYOUTS)).map(LAYOUTS.get)
+
+ESTIMATORS = [getattr(linmod, name) for name in linmod.__all__ if hasattr(getattr(linmod, name), "fit")]
+
+
+def regression(n, p, targets=None, seed=0, rho=0.5, density=1.0):
+    """Correlated columns with non-zero means, of which at most five matter."""
+    rng = np.random.default_rng(seed)
+    X = np.sqrt(1 - rho) * rng.normal(size=(n, p)) + np.sqrt(rho) * rng.normal(size=(n, 1)) + rng.normal(size=p)
+    X *= rng.random((n, p)) < density
+    W = np.zeros((p, targets or 1))
+    W[:5] = rng.normal(size=W[:5].shape)
+    Y = X @ W + 3 + 0.3 * rng.normal(size=(n, W.shape[1]))
+    return X, Y if targets else Y[:, 0]
+
+
+def problem_for(estimator, n=40, p=6):
+    """Data of the kind that an estimator class takes."""
+    X, y = regression(n, p, 2 if estimator.__name__.startswith("MultiTask") else None)
+    return X, (y > np.median(y)).astype(int) if hasattr(estimator, "decision_function") else y
+
+
+def enet_violation(X, y, coef, intercept, l1, l2=0.0, weights=None, lower=-np.inf, upper=np.inf):
+    """How far a fit is from the optimality conditions, relative to the sizes of each column and of y."""
+    weights = np.full(len(y), 1 / len(y)) if weights is None else weights / weights.sum()
+    residual = y - X @ coef - intercept
+    pull = X.T @ (weights * residual) - l2 * coef
+    rise = np.where(coef < upper, pull - np.where(coef >= 0, l1, -l1), 0)
+    fall = np.where(coef > lower, -pull - np.where(coef <= 0, l1, -l1), 0)
+    assert np.all((lower <= coef) & (coef <= upper))
+    scale = np.sqrt(weights @ X**2 * (weights @ y**2))
+    return np.max(np.maximum(np.maximum(rise, fall), 0) / np.where(scale > 0, scale, 1))
+
+
+def enet_objective(X, Y, coef, intercept, alpha, l1_ratio=1.0):
+    W = np.atleast_2d(coef)
+    residual = Y.reshape(len(Y), -1) - X @ W.T - intercept
+    penalty = l1_ratio * np.linalg.norm(W, axis=0).sum() + (1 - l1_ratio) * (W**2).sum() / 2
+    return (residual**2).sum() / (2 * len(Y)) + alpha * penalty

@@ -1,0 +1,37 @@
+"""The examples, the code in the docs, and the benchmark command all run."""
+
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parent.parent
+PAGES = [
+    page for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))] if "```python" in page.read_text("utf-8")
+]
+
+
+def output_of(script, *arguments, folder):
+    command = [sys.executable, str(script), *arguments]
+    return subprocess.run(command, cwd=folder, capture_output=True, text=True, check=True).stdout
+
+
+def test_quickstart(tmp_path):
+    assert re.search(r"alpha: 0\.\d+.* ms.*proline", output_of(ROOT / "examples/quickstart.py", folder=tmp_path), re.S)
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_code_in_the_docs(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    blocks, names = re.findall(r"```python\n(.*?)```", page.read_text("utf-8"), re.S), {}
+    assert blocks
+    for block in blocks:
+        exec(block, names)
+
+
+def test_race(tmp_path):
+    table = output_of(ROOT / "benchmarks/race.py", "lasso/small", folder=tmp_path)
+    assert re.search(r"\| lasso/small \| [\d.]+ ms \|", table)
+    assert (tmp_path / "race.png").stat().st_size > 0

@@ -1,0 +1,106 @@
+"""Instruction levels, threads, signals and imports. Most need a process of their own."""
+
+import os
+import subprocess
+import sys
+import textwrap
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import pytest
+from numpy.testing import assert_allclose
+from support import regression
+from threadpoolctl import threadpool_info, threadpool_limits
+
+import linmod
+from linmod import _backend
+from linmod._core import threads
+
+TESTS = Path(__file__).parent
+posix = pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX signals or fork")
+
+
+def run(*arguments, **environment):
+    done = subprocess.run(
+        [sys.executable, *arguments],
+        cwd=TESTS,
+        env=os.environ | environment,
+        capture_output=True,
+        text=True,
+        timeout=600,
+    )
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
+
+
+def run_code(code, **environment):
+    return run("-c", textwrap.dedent(code), **environment)
+
+
+@pytest.mark.parametrize("level", [level for level in _backend.levels() if level != _backend.LEVEL])
+def test_other_levels(level):
+    assert f"level: {level}" in run_code("import linmod; linmod.show_config()", LINMOD_CPU_LEVEL=level)
+    others = [f"--ignore=test_{name}.py" for name in ("process", "estimators", "docs")]
+    run("-m", "pytest", "-qx", "-p", "no:cacheprovider", ".", *others, LINMOD_CPU_LEVEL=level)
+
+
+def test_fit_needs_no_scikit_learn_and_predict_no_scipy(tmp_path):
+    code = f"""
+        import linmod, pathlib, pickle, sys
+        path = pathlib.Path({str(tmp_path / "model")!r})
+    """
+    run_code(code + """
+        path.write_bytes(pickle.dumps(linmod.LassoCV(cv=2).fit([[0], [1], [2], [3]], [0, 1, 2, 3])))
+        assert not {"sklearn", "narwhals", "tqdm"} & set(sys.modules)
+    """)  # fmt: skip
+    run_code(code + """
+        assert abs(pickle.loads(path.read_bytes()).predict([[2]])[0] - 2) < 0.01
+        assert "scipy" not in sys.modules
+    """)  # fmt: skip
+
+
+def test_thread_count_follows_blas_and_n_jobs():
+    assert "threads: 1" in run_code("import linmod; linmod.show_config()", OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="")
+    with threadpool_limits(1):
+        assert threads.threads_for(1e12) == 1
+        with threads.using(3):
+            assert (threads.threads_for(1e12), threads.threads_for(1e3)) == (3, 1)
+
+
+def test_concurrent_fits_agree_and_restore_blas():
+    X, y = regression(100, 3000)
+    want, before = linmod.LassoCV(n_jobs=1, alphas=10, eps=0.05).fit(X, y), threadpool_info()
+    with ThreadPoolExecutor(4) as pool:
+        for model in pool.map(lambda n: linmod.LassoCV(n_jobs=n, alphas=10, eps=0.05).fit(X, y), [None, 1, 2, 5]):
+            assert_allclose(model.coef_, want.coef_, atol=1e-10)
+    assert threadpool_info() == before
+
+
+@posix
+def test_a_forked_child_can_fit():
+    run_code("""
+        import os, linmod, support
+        X, y = support.regression(200, 5000)
+        want = linmod.Lasso(0.1, n_jobs=2).fit(X, y).coef_
+        if os.fork() == 0:
+            os._exit(int(abs(linmod.Lasso(0.1, n_jobs=2).fit(X, y).coef_ - want).max() > 1e-9))
+        assert os.wait()[1] == 0
+    """)
+
+
+@posix
+@pytest.mark.parametrize("estimator", ["MultiTaskLasso(1e-9, **endless)", "MultiTaskLassoCV(alphas=[1e-9], **endless)"])
+def test_ctrl_c_ends_a_fit_that_would_not_end(estimator):
+    assert "stopped" in run_code(f"""
+        import os, signal, threading, support
+        from linmod import *
+        endless = dict(tol=0, max_iter=10**15, n_jobs=2)
+        X, Y = support.regression(300, 600, 4, rho=0.99999)
+        model = {estimator}
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        threading.Timer(1, os.kill, (os.getpid(), signal.SIGINT)).start()
+        try:
+            model.fit(X, Y)
+        except KeyboardInterrupt:
+            print("stopped", not hasattr(model, "coef_") or exit(1))
+    """)
