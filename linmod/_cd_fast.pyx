@@ -6,16 +6,16 @@ taken whenever the sweeps since the last one have cost as much, and the solve go
 its allowance pays for that.
 """
 
-from libc.math cimport INFINITY, fabs, sqrt
+from libc.math cimport INFINITY, sqrt
 from libc.stdint cimport int64_t, uint64_t
-from libc.string cimport memcpy, memset
+from libc.string cimport memcpy
 
 from linmod._matrix cimport Matrix
 from linmod._primitives.anderson cimport MEMORY, extrapolate
 from linmod._primitives.cholesky cimport Cholesky, release
 from linmod._primitives.interrupt cimport spend
 from linmod._primitives.newton cimport Newton, is_free, plan_step, take_step
-from linmod._primitives.penalty cimport Term, clip, prox
+from linmod._primitives.penalty cimport clip, prox
 from linmod._primitives.quadratic cimport (
     Quadratic, correlation, duality_gap, move, move_on, objective, refresh, rounding, signed_size, term,
 )
@@ -316,8 +316,8 @@ cdef inline double* carve(double** free, Py_ssize_t size) noexcept nogil:
     return free[0] - size
 
 
-cdef inline double best_value(const Quadratic* Q, Py_ssize_t j, double correlation) noexcept nogil:
-    return prox(term(Q, j), correlation + Q.squares[j] * Q.coef[j], Q.inverse[j])
+cdef inline double best_value(const Quadratic* Q, Py_ssize_t j, double gradient) noexcept nogil:
+    return prox(term(Q, j), gradient + Q.squares[j] * Q.coef[j], Q.inverse[j])
 
 
 def pressure(

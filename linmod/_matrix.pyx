@@ -41,15 +41,16 @@ cdef class Matrix:
             self.size = self.lines.starts[self.lines.count]
             return
         PyObject_GetBuffer(source, &view, PyBUF_STRIDED_RO)
-        contiguous = view.strides[0] == view.itemsize or by_column, view.strides[1] == view.itemsize or view.shape[1] == 1
-        self.by_column = contiguous[0] and (view.shape[0] > 1 or not contiguous[1]) or by_column
+        cdef bint columns = view.strides[0] == view.itemsize and view.shape[0] > 1
+        cdef bint rows = view.strides[1] == view.itemsize or view.shape[1] == 1
+        self.by_column = by_column or columns or not rows
         self.lines.values = <const char*> view.buf
         self.lines.single = view.itemsize == 4
         self.lines.count, self.lines.length = view.shape[self.by_column], view.shape[not self.by_column]
         self.lines.stride = view.strides[self.by_column]
         self.size = self.lines.count * self.lines.length
         PyBuffer_Release(&view)
-        if self.size and not any(contiguous):
+        if self.size and self.by_column and not columns and self.lines.length > 1:
             raise ValueError("A Matrix needs contiguous rows or columns.")
 
     @property

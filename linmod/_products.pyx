@@ -282,7 +282,8 @@ def add_column_sums(Matrix X, const double[::1] weights, double[:, ::1] out, Win
         for j in range(first, last):
             x = line_of(&lines, j)
             if X.by_column:
-                add_line_sums(x if X.sparse else segment(x, start, stop), w + start if w else NULL, &out[0, j], &out[1, j])
+                x = x if X.sparse else segment(x, start, stop)
+                add_line_sums(x, w + start if w else NULL, &out[0, j], &out[1, j])
             else:
                 for i in range(x.size):
                     weighted = (w[j] if w else 1) * stored(x, i)

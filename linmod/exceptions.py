@@ -8,11 +8,9 @@ import sys
 import warnings
 from functools import cache
 from pathlib import Path
-from typing import TypeVar
+from typing import Any
 
 __all__ = ["ConvergenceWarning", "DataConversionWarning", "NotFittedError"]
-
-_Error = TypeVar("_Error", bound=Exception)
 
 
 class NotFittedError(ValueError, AttributeError):
@@ -28,12 +26,12 @@ class DataConversionWarning(UserWarning):
 
 
 @cache
-def _joined(ours: type, theirs: type) -> type:
+def _joined(ours: Any, theirs: Any) -> Any:
     # It pickles as our own class, which has a name to be found by.
     return type(ours.__name__, (ours, theirs), {"__module__": __name__, "__reduce__": lambda e: (ours, e.args)})
 
 
-def _compatible(kind: type[_Error]) -> type[_Error]:
+def _compatible(kind: Any) -> Any:
     theirs = getattr(sys.modules.get("sklearn.exceptions"), kind.__name__, None)
     return _joined(kind, theirs) if theirs else kind
 

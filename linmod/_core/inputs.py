@@ -38,7 +38,7 @@ def as_matrix(X: Input, name: str = "X") -> tuple[Matrix, Array | None]:
         raise ValueError(f"{name} has 0 {what}(s) (shape={X.shape}) while a minimum of 1 is required.")
     if sparse:
         X = _compressed(X, name)
-    elif X.itemsize not in X.strides or not X.flags.aligned:
+    elif not X.flags.aligned or not (X.flags.forc or (X.itemsize in X.strides and 1 not in X.shape)):
         X = X.copy("K")
     return Matrix(X), names
 
@@ -185,7 +185,7 @@ def as_weights(sample_weight: Input, n_samples: int) -> Array | None:
     if weights.shape not in ((), (n_samples,)):
         raise ValueError(f"sample_weight.shape == {weights.shape}, expected ({n_samples},).")
     check_finite(weights, "sample_weight")
-    weights = np.require(np.broadcast_to(weights, n_samples), requirements="CA")
+    weights = np.require(np.broadcast_to(weights, n_samples), requirements=["C", "A"])
     if weights.min() < 0:
         _reject("sample_weight", "a negative value", [(weights < 0).argmax()])
     if not weights.any():

@@ -75,7 +75,7 @@ def moments_of(X: Matrix, Y: Array, weights: Array | None, rows: Array | None = 
     while True:
         shifted = X.minus(origin)
         sums = sum_over_rows(
-            lambda *a, A=shifted: _backend.products.add_gram(A, centred_Y, weights, rows, *a),  # type: ignore[misc]
+            lambda *a, A=shifted: _backend.products.add_gram(A, centred_Y, weights, rows, *a),
             (p + 1 + k, p + 1), n, p, threads,
         )  # fmt: skip
         squares = sums.diagonal()[:p]

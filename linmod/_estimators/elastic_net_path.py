@@ -161,7 +161,7 @@ class _CrossValidated(_AlphaGrid):
             work = len(splits) * grids.size * min(data.X.size, data.X.shape[1] ** 2)
             errors, outcomes = zip(*map_folds(validate, jobs, work, self.verbose), strict=True)
             mse = np.reshape(errors, (len(splits), *grids.shape)).transpose(1, 2, 0)
-            ratio, best = np.unravel_index(mse.mean(2).argmin(), grids.shape)
+            ratio, best = divmod(int(mse.mean(2).argmin()), grids.shape[1])
             terms = penalty.terms(folds.whole.squares, folds.whole.variance)
             found = solve_path(folds.whole, terms, grids[ratio, [best]], ratios[ratio], stopping)
         self._warn_if_short(np.concatenate([*outcomes, found.outcomes]), folds.whole)

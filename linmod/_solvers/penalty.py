@@ -41,7 +41,7 @@ def make_penalty(
     excluded = factor == np.inf
     for wrong, message in (
         (factor < 0, "penalty_factor is negative"),
-        ((lower > upper) | (lower == np.inf) | (upper == -np.inf), "lower_bounds, upper_bounds and positive allow no value"),
+        ((lower > upper) | (lower == np.inf) | (upper == -np.inf), "lower_bounds and upper_bounds allow no value"),
         (excluded & ((lower > 0) | (upper < 0)), "An infinite penalty_factor needs bounds that allow 0"),
     ):  # fmt: skip
         if wrong.any():

@@ -80,8 +80,8 @@ class Screening:
         n, p = self.X.shape
         if not self.single or self.X.by_column or p > min(n // 4, MAX_GRAM):
             return False
-        room = self._room(np.count_nonzero(self.coef.any(1)), self.alphas[0])
-        return len(self.working.members) + min(room, np.count_nonzero(self.pressure > 1)) > p / 5
+        room = self._room(int(self.coef.any(1).sum()), self.alphas[0])
+        return len(self.working.members) + min(room, int((self.pressure > 1).sum())) > p / 5
 
     def _room(self, support: int, alpha: float) -> int:
         """How many columns may join the working set in a round."""
@@ -110,7 +110,7 @@ class Screening:
         # After many retries every member stays, or ties and rounding could make columns take turns for ever.
         needed = self.coef.any(1) | (pressure[working.members] > NEARER) | (self.retries > 12)
         pressure[working.members[needed]] = 0
-        size, violators = np.count_nonzero(needed), np.count_nonzero(pressure > 1)
+        size, violators = int(needed.sum()), int((pressure > 1).sum())
         room = self._room(size, alphas[0])
         rough = bool(not advancing and room < p and violators > (max(50, size / 4) if self.single else room))
         alphas = alphas[:1] if rough else alphas
