@@ -10,6 +10,8 @@ _NAMES = {
     "exceptions": "ConvergenceWarning DataConversionWarning NotFittedError",
     "_estimators.elastic_net": "ElasticNet Lasso MultiTaskElasticNet MultiTaskLasso",
     "_estimators.elastic_net_path": "ElasticNetCV LassoCV MultiTaskElasticNetCV MultiTaskLassoCV enet_path lasso_path",
+    "_estimators.lars": "Lars LarsCV LassoLars LassoLarsCV LassoLarsIC lars_path lars_path_gram",
+    "_estimators.omp": "OrthogonalMatchingPursuit OrthogonalMatchingPursuitCV orthogonal_mp orthogonal_mp_gram",
 }
 _HOMES = {name: module for module, names in _NAMES.items() for name in names.split()}
 

@@ -22,6 +22,8 @@ if LEVEL not in levels():
 _MODULES = {
     "products": f"linmod._products_{LEVEL}",
     "cd": f"linmod._cd_fast_{LEVEL}",
+    "lars": f"linmod._lars_{LEVEL}",
+    "screen": f"linmod._screen_{LEVEL}",
     "linalg": "scipy.linalg",
     "sparse": "scipy.sparse",
 }

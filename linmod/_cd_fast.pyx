@@ -6,6 +6,7 @@ taken whenever the sweeps since the last one have cost as much, and the solve go
 its allowance pays for that.
 """
 
+from cython cimport final
 from libc.math cimport INFINITY, sqrt
 from libc.stdint cimport int64_t, uint64_t
 from libc.string cimport memcpy
@@ -20,7 +21,7 @@ from linmod._primitives.quadratic cimport (
     Quadratic, correlation, duality_gap, move, move_on, objective, refresh, rounding, signed_size, term,
 )
 from linmod._primitives.random cimport shuffle
-from linmod._primitives.vectors cimport dot, largest, rank, ranked_index
+from linmod._primitives.vectors cimport dot, rank, ranked_index
 
 import numpy as np
 
@@ -41,6 +42,7 @@ cdef class Factor:
         return members
 
 
+@final
 cdef class Solver:
     """Solves problems that share their columns.
 
@@ -318,32 +320,3 @@ cdef inline double* carve(double** free, Py_ssize_t size) noexcept nogil:
 
 cdef inline double best_value(const Quadratic* Q, Py_ssize_t j, double gradient) noexcept nogil:
     return prox(term(Q, j), gradient + Q.squares[j] * Q.coef[j], Q.inverse[j])
-
-
-def pressure(
-    const double[:, :, ::1] correlations, const double[:, ::1] sides, const double[::1] l1,
-    const unsigned char[::1] inside,
-):
-    """How hard each column is pulled from zero, as a multiple of its L1 penalty; above 1 it must move.
-
-    `correlations` is columns x alphas x tasks. `sides` holds each column's 1 / L1 factor for a rise and
-    for a fall, or 0 where a bound forbids that. Return the largest pressure on each column, and for each alpha
-    the largest on a column that is not `inside`.
-    """
-    cdef Py_ssize_t i, j, count = correlations.shape[1], k = correlations.shape[2]
-    cdef double[::1] by_column = np.empty(correlations.shape[0]), by_alpha = np.zeros(count)
-    cdef double[::1] inverse = 1 / np.maximum(l1, 1e-300), row = np.empty(count)
-    cdef const double* g
-    cdef double rise, fall, outside
-    with nogil:
-        for j in range(correlations.shape[0]):
-            g, rise, fall, outside = &correlations[j, 0, 0], sides[0, j], -sides[1, j], not inside[j]
-            if k > 1:
-                for i in range(count):
-                    row[i] = sqrt(dot(k, g + i * k, g + i * k))
-                g = &row[0]
-            for i in range(count):
-                row[i] = max(g[i] * rise, g[i] * fall) * inverse[i]
-                by_alpha[i] = max(by_alpha[i], row[i] if outside else 0)
-            by_column[j] = largest(count, &row[0]) if count > 1 else row[0]
-    return np.asarray(by_column), np.asarray(by_alpha)

@@ -77,21 +77,24 @@ class Estimator(Declared):
     def _targets(self, y: Input, n_samples: int) -> Array:
         return as_targets(y, n_samples)
 
-    def _checked_fit(self, X: Input, y: Input, sample_weight: Input = None, **options: Any) -> Self:
+    def _checked_data(self, X: Input, y: Input, sample_weight: Input = None) -> Data:
         self._check_params()
         X, names = as_matrix(X)
-        n_samples, n_features = X.shape
+        n_samples = X.shape[0]
         if X.sparse and not self._accepts_sparse:
             raise TypeError(f"{type(self).__name__} needs dense X, not sparse: pass X.toarray().")
-        data = Data(X, self._targets(y, n_samples), as_weights(sample_weight, n_samples), names)
+        return Data(X, self._targets(y, n_samples), as_weights(sample_weight, n_samples), names)
+
+    def _checked_fit(self, X: Input, y: Input, sample_weight: Input = None, **options: Any) -> Self:
+        data = self._checked_data(X, y, sample_weight)
         if self.n_jobs is None:
             fitted = self._fit(data, **options)
         else:
             with threads.using(self.n_jobs):
                 fitted = self._fit(data, **options)
-        fitted["n_features_in_"] = n_features
-        if names is not None:
-            fitted["feature_names_in_"] = names
+        fitted["n_features_in_"] = data.X.shape[1]
+        if data.names is not None:
+            fitted["feature_names_in_"] = data.names
         state = vars(self)
         stale = [name for name in state.get("_fitted_names", ()) if name not in fitted]
         state.update(fitted, _fitted_names=tuple(fitted))

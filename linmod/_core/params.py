@@ -41,10 +41,10 @@ class Rule(NamedTuple):
             )
 
 
-def check_arguments(owner: str, **arguments: tuple[Any, Any]) -> None:
-    """Check a function's arguments, each given as (value, annotated type)."""
-    for name, (value, annotated) in arguments.items():
-        annotated.__metadata__[0].check(name, value, owner)
+def check_arguments(owner: str, **arguments: tuple[Any, Kind]) -> None:
+    """Check a function's arguments, each given as (value, kind)."""
+    for name, (value, kind) in arguments.items():
+        kind("").check(name, value, owner)
 
 
 def number(low: float = -math.inf, high: float = math.inf, *, above: bool = False) -> Kind:

@@ -1,7 +1,9 @@
 """Progress bars, for `verbose=True`."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+
+from linmod._core.threads import Item, Result, parallel, threads_for
 
 
 @contextmanager
@@ -14,3 +16,11 @@ def progress(total: int, unit: str, verbose: int) -> Iterator[Callable[[int], ob
 
     with tqdm(total=total, unit=unit) as bar:
         yield bar.update
+
+
+def map_with_progress(
+    function: Callable[[Item], Result], items: Sequence[Item], work: float, unit: str, verbose: int
+) -> list[Result]:
+    """Map across threads, if the total `work` is worth it."""
+    with progress(len(items), unit, verbose) as advance:
+        return parallel(lambda item: (function(item), advance(1))[0], items, threads_for(work))

@@ -7,7 +7,7 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
-_NOT_METADATA = {"self", "X", "y", "check_input"}
+_NOT_METADATA = {"self", "X", "y", "check_input", "copy_X"}
 
 
 class SklearnProtocol:

@@ -1,18 +1,12 @@
-"""Cross-validation folds, and running a function on each."""
+"""Cross-validation folds."""
 
-from collections.abc import Callable, Sequence
 from numbers import Integral
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from linmod._core import threads
 from linmod._core.base import Data
-from linmod._core.progress import progress
 from linmod._core.typing import Array
-
-Item = TypeVar("Item")
-Result = TypeVar("Result")
 
 
 class Fold(NamedTuple):
@@ -59,9 +53,3 @@ def _checked(folds: list[Fold], data: Data) -> list[Fold]:
         if data.weights is not None and not all(data.weights[rows].any() for rows in fold):
             raise ValueError(f"sample_weight is zero on all the train or all the test rows of fold {i}.")
     return folds
-
-
-def map_folds(function: Callable[[Item], Result], items: Sequence[Item], work: float, verbose: int) -> list[Result]:
-    """Apply `function` to folds, across threads if their total `work` is worth it."""
-    with progress(len(items), "fold", verbose) as advance:
-        return threads.parallel(lambda item: (function(item), advance(1))[0], items, threads.threads_for(work))

@@ -1,6 +1,7 @@
 """A matrix with weighted rows and centred columns, and its products with vectors."""
 
-from typing import Any
+import copy
+from typing import Any, Self
 
 import numpy as np
 
@@ -44,6 +45,13 @@ class Design:
         else:
             self.centre, self.X = np.zeros_like(offset), X
             self.squares += total * self.mean**2
+
+    def take(self, columns: Array) -> Self:
+        """A copy of some columns, for products only."""
+        other, X = copy.copy(self), self.X
+        values = X.source[:, columns] if X.sparse or X.by_column else X.source.take(columns, 1)
+        other.X = Matrix(values).minus(None if X.shift is None else X.shift[columns])
+        return other
 
     def weigh(self, V: Array) -> Array:
         return V if self.weights is None else V * self.weights[:, None]

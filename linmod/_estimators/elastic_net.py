@@ -9,22 +9,16 @@ from linmod import _backend
 from linmod._core.base import Data
 from linmod._core.inputs import as_floats, check_finite
 from linmod._core.linear import Regressor, linear_attributes
-from linmod._core.params import ARRAY, BOOL, CopyX, RandomState, WarmStart, draw_seed, integer, number, one_of
+from linmod._core.params import CopyX, RandomState, WarmStart, draw_seed, integer, number, one_of
 from linmod._core.threads import serial_blas
 from linmod._core.typing import Array, Fitted, Input
 from linmod._estimators.penalised import Alpha, L1Ratio, _PerColumnPenalty
+from linmod._estimators.precompute import Precompute, problem_of
 from linmod._solvers.descent import CONVERGED, GAP, N_ITER, Stopping
 from linmod._solvers.elastic_net import Solutions, solve_each, solve_path
 from linmod._solvers.penalty import Penalty
-from linmod._solvers.problems import DesignProblem, Problem, gram_pays, make_problem
+from linmod._solvers.problems import Problem, gram_pays
 from linmod.exceptions import ConvergenceWarning, _warn
-
-Precompute = Annotated[
-    Any,
-    (BOOL | one_of("auto") | ARRAY)(
-        "True makes the whole Gram matrix, and an array supplies it. Otherwise the solver makes as much as pays."
-    ),
-]
 
 
 class _CoordinateDescent(Regressor):
@@ -43,11 +37,8 @@ class _CoordinateDescent(Regressor):
         return Penalty()
 
     def _problem(self, data: Data, alphas: int = 1, targets: int = 1) -> Problem:
-        precompute = getattr(self, "precompute", False)
-        if ARRAY.accepts(precompute):
-            return _with_gram(DesignProblem(data.X, data.Y, data.weights, self.fit_intercept), precompute)
-        gram = precompute not in (False, "auto") or gram_pays(data.X, alphas, targets)
-        return make_problem(data.X, data.Y, data.weights, self.fit_intercept, gram)
+        pays = gram_pays(data.X, alphas, targets)
+        return problem_of(data, self.fit_intercept, getattr(self, "precompute", False), pays, separate=targets > 1)
 
     def _warn_if_short(self, outcomes: Array, problem: Problem, owner: str | None = None) -> None:
         if short := np.count_nonzero(outcomes[:, CONVERGED] == 0):
@@ -74,21 +65,6 @@ class _CoordinateDescent(Regressor):
     def sparse_coef_(self) -> Any:
         """`coef_` as a CSR matrix."""
         return _backend.sparse.csr_matrix(np.atleast_2d(self.coef_))
-
-
-def _with_gram(problem: DesignProblem, gram: Input) -> Problem:
-    """Use the caller's Gram matrix, in which weights average 1, if a random product agrees with X."""
-    gram, (n, p) = as_floats(gram, "precompute"), problem.X.shape
-    if gram.shape != (p, p):
-        raise ValueError(f"precompute must have shape {(p, p)}, not {gram.shape}.")
-    check_finite(gram, "precompute")
-    gram = np.multiply(gram, problem.weight / n, order="C")
-    if problem.agrees_with(gram):
-        return problem.as_gram(gram)
-    if problem.centred and DesignProblem(problem.X, problem.Y, problem.design.weights, False).agrees_with(gram):
-        _warn("The Gram matrix in precompute is of X before centring, so it is recomputed for the intercept.")
-        return problem.as_gram()
-    raise ValueError("The Gram matrix in precompute did not pass validation: it is not X'X, centred and weighted.")
 
 
 class _OneAlpha(_CoordinateDescent):

@@ -9,12 +9,13 @@ import numpy as np
 from linmod._core.base import Data
 from linmod._core.inputs import as_floats
 from linmod._core.params import ARRAY, CV, InvalidParameterError, Verbose, integer, number, pin_parameter
-from linmod._core.progress import progress
-from linmod._core.splits import make_folds, map_folds
+from linmod._core.progress import map_with_progress, progress
+from linmod._core.splits import make_folds
 from linmod._core.threads import serial_blas
 from linmod._core.typing import Array, Fitted, Input
-from linmod._estimators.elastic_net import Precompute, _CoordinateDescent, as_start
+from linmod._estimators.elastic_net import _CoordinateDescent, as_start
 from linmod._estimators.penalised import L1Ratio, _PerColumnPenalty
+from linmod._estimators.precompute import Precompute, check_product_shape, demands_gram
 from linmod._solvers.descent import GAP, N_ITER
 from linmod._solvers.elastic_net import follow_path, solve_path, zeroing_l1
 from linmod._solvers.folds import DesignFolds, GramFolds
@@ -62,11 +63,10 @@ class _Path(_PerColumnPenalty, _AlphaGrid):
     precompute: Precompute = "auto"
 
     def _fit(self, data: Data, coef_init: Input = None, Xy: Input = None, **options: Any) -> Fitted:
-        penalty, shape = self._penalty(data), (data.X.shape[1], *data.y.shape[1:])
+        penalty = self._penalty(data)
         if data.y.ndim == 2 and (np.isfinite(penalty.lower).any() or np.isfinite(penalty.upper).any()):
             raise ValueError("positive=True and bounds are not allowed for multi-output (y.ndim != 1)")
-        if Xy is not None and np.shape(Xy) != shape:
-            raise ValueError(f"Xy must have shape {shape}, not {np.shape(Xy)}.")
+        check_product_shape(Xy, data)
         start = None if coef_init is None else as_start(coef_init, "coef_init", data).T
         with serial_blas(data.X.size):
             problem = self._problem(data, self._grid_size())
@@ -143,8 +143,7 @@ class _CrossValidated(_AlphaGrid):
     def _fit(self, data: Data, **params: Any) -> Fitted:
         penalty, stopping, ratios = self._penalty(data), self._stopping(), _sequence(self.l1_ratio, "l1_ratio", 1)
         splits, precompute = make_folds(self.cv, data, **params), getattr(self, "precompute", "auto")
-        gram = ARRAY.accepts(precompute) or precompute not in (False, "auto")
-        gram = gram or gram_pays(data.X, self._grid_size() * len(splits))
+        gram = demands_gram(precompute) or gram_pays(data.X, self._grid_size() * len(splits))
 
         def validate(job: tuple[int, int]) -> tuple[Array, Array]:
             fold, ratio = job
@@ -159,7 +158,7 @@ class _CrossValidated(_AlphaGrid):
             grids = self._grids(folds.whole, penalty, ratios)
             jobs = list(product(range(len(splits)), range(len(ratios))))
             work = len(splits) * grids.size * min(data.X.size, data.X.shape[1] ** 2)
-            errors, outcomes = zip(*map_folds(validate, jobs, work, self.verbose), strict=True)
+            errors, outcomes = zip(*map_with_progress(validate, jobs, work, "fold", self.verbose), strict=True)
             mse = np.reshape(errors, (len(splits), *grids.shape)).transpose(1, 2, 0)
             ratio, best = divmod(int(mse.mean(2).argmin()), grids.shape[1])
             terms = penalty.terms(folds.whole.squares, folds.whole.variance)

@@ -33,5 +33,6 @@ class Stretch(NamedTuple):
 
 
 def sides_of(terms: Array) -> Array:
-    """1 / L1 factor for a rise and for a fall from zero, or 0 where that cannot move a coefficient."""
-    return np.array([terms[UPPER] > 0, terms[LOWER] < 0]) * (terms[SQUARES] > 0) / np.maximum(terms[L1], 1e-300)
+    """The table that `_screen.pressure` takes."""
+    movable = np.array([terms[UPPER] > 0, terms[LOWER] < 0]) * (terms[SQUARES] > 0)
+    return np.vstack([movable / np.maximum(terms[L1], 1e-300), np.sqrt(terms[SQUARES])])

@@ -68,7 +68,7 @@ def solve_each(
     problem: Problem, terms: Array, alpha: float, l1_ratio: float, stopping: Stopping, start: Array | None
 ) -> Solutions:
     """Solve for each target on its own. `start` is targets x features."""
-    k, p = problem.yx.shape
+    k, p = len(problem.yy), len(problem.squares)
     coefs, outcomes = np.zeros((k, p)) if start is None else start.copy(), np.empty((k, 4))
 
     def solve(span: tuple[int, int]) -> None:
@@ -76,7 +76,7 @@ def solve_each(
         if isinstance(problem, GramProblem):
             solver = _gram_solver(problem, terms, 1, stopping, problem.work / k)
             solver.each(
-                problem.yx[part], problem.yy[part], alpha * problem.weight, l1_ratio, coefs[part], outcomes[part]
+                problem.yx_of(part), problem.yy[part], alpha * problem.weight, l1_ratio, coefs[part], outcomes[part]
             )
             return
         for i in range(*span):
@@ -84,7 +84,7 @@ def solve_each(
             coefs[i], outcomes[i] = found.coefs[0, :, 0], found.outcomes[0]
 
     threads = 1 if k == 1 else threads_for(k * p * 200)
-    parallel(solve, spans(k, 1 if threads == 1 else 8 * threads), threads)
+    parallel(solve, spans(k, max(k // 256, 1 if threads == 1 else 8 * threads)), threads)
     return Solutions(coefs[:, :, None], outcomes)
 
 
@@ -97,4 +97,4 @@ def zeroing_l1(problem: Problem, penalty: Penalty, stopping: Stopping) -> float:
         terms[LOWER, penalised] = terms[UPPER, penalised] = nearest[penalised]
         coef = solve_path(problem, terms, np.zeros(1), 1.0, stopping).coefs[0]
     correlations = np.ascontiguousarray(problem.correlations(coef))[:, None]
-    return float(_backend.cd.pressure(correlations, sides, np.array([problem.weight]), ~penalised)[1][0])
+    return float(_backend.screen.pressure(correlations, sides, np.array([problem.weight]), ~penalised)[1][0])

@@ -39,6 +39,12 @@ class GramFolds:
         test = self.parts[i] if self.parts else self._moments(self.folds[i].test)
         return test.mean_squared_errors(stretch.coefs, problem.x_centre, problem.y_centre).mean(1)
 
+    def errors_of(self, i: int, problem: Problem, columns: Array, coefs: Array) -> Array:
+        """The same for one target, with a row of `coefs` on some columns for each model."""
+        dense = np.zeros((len(coefs), len(problem.squares), 1))
+        dense[:, columns, 0] = coefs
+        return self.errors(i, problem, Stretch(slice(None), dense, np.empty(0)))
+
 
 class DesignFolds:
     """A fold is a weighting of all rows, so the solver's residuals include those of the test rows."""
@@ -55,6 +61,11 @@ class DesignFolds:
         assert stretch.residuals is not None
         rows, weights = self.folds[i].test, self.data.weights
         return np.average(stretch.residuals[rows] ** 2, 0, None if weights is None else weights[rows]).mean(1)
+
+    def errors_of(self, i: int, problem: Problem, columns: Array, coefs: Array) -> Array:
+        assert isinstance(problem, DesignProblem)
+        fitted = problem.design.take(columns).apply(coefs.T) if len(columns) else np.zeros((1, len(coefs)))
+        return self.errors(i, problem, Stretch(columns, coefs, np.empty(0), (problem.Y - fitted)[:, :, None]))
 
 
 def _partition(folds: list[Fold], n: int) -> bool:

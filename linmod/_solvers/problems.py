@@ -8,7 +8,7 @@ import numpy as np
 from linmod._core.typing import Array
 from linmod._design.design import Design, centre_targets
 from linmod._design.moments import Moments, moments_of
-from linmod._design.passes import stored_by
+from linmod._design.passes import dense_cross, stored_by
 from linmod._matrix import Matrix
 
 MAX_GRAM = 4096  # columns; a larger Gram matrix is made only on request
@@ -26,6 +26,24 @@ class GramProblem:
     def correlations(self, coef: Array) -> Array:
         """X'r, as features x targets."""
         return self.yx.T - self.xx @ coef
+
+    def yx_of(self, targets: slice) -> Array:
+        return self.yx[targets]
+
+
+class BatchProblem(GramProblem):
+    """For many separate targets. `yx_of` makes their products in pieces that stay in cache; `yx` has only one."""
+
+    def __init__(self, X: Matrix, Y: Array, weights: Array | None, centred: bool) -> None:
+        super().__init__(moments_of(X, Y[:, :1].copy(), weights), centred, len(Y))
+        self.design, self.Y, targets = Design(X, weights, centred), Y, Design(Matrix(Y), weights, centred, "y")
+        self.y_centre, self.yy = targets.centre, targets.squares
+
+    def yx_of(self, targets: slice) -> Array:
+        Y, X = self.Y[:, targets] - self.y_centre[targets], self.design.X
+        if X.sparse or Y.shape[1] == 1:
+            return np.ascontiguousarray(self.design.correlate(Y).T)
+        return dense_cross(Matrix(Y), X, self.design.weights)
 
 
 class DesignProblem:
@@ -81,7 +99,9 @@ def gram_pays(X: Matrix, alphas: int = 1, targets: int = 1) -> bool:
     return p <= min(max(32 * targets, min(n, one_solve * alphas * targets)), MAX_GRAM)
 
 
-def make_problem(X: Matrix, Y: Array, weights: Array | None, centred: bool, gram: bool) -> Problem:
+def make_problem(X: Matrix, Y: Array, weights: Array | None, centred: bool, gram: bool, separate: bool) -> Problem:
+    if gram and separate and Y.shape[1] > 32:
+        return BatchProblem(X, Y, weights, centred)
     if gram:
         return GramProblem(moments_of(X, Y, weights), centred, len(Y))
     return DesignProblem(X, Y, weights, centred)

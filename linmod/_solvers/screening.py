@@ -97,7 +97,7 @@ class Screening:
     def _measure(self, correlations: Array, alphas: Array) -> Array:
         """Note each column's highest pressure. Return for each alpha the highest outside the working set."""
         correlations = correlations.reshape(-1, len(alphas), self.tasks)
-        self.pressure, worst = _backend.cd.pressure(
+        self.pressure, worst = _backend.screen.pressure(
             correlations, self.sides, alphas * self.l1_ratio, self.working.inside
         )
         self.work += 4 * self.X.size
