@@ -222,7 +222,8 @@ cdef class ActiveSet:
                 ended, ties = next_level == lowest, ties + 1
                 if ended:
                     self.recompute()
-                if next_level < level * TIE or (ended and next_level < level):
+                # The first step repeats the knot that the path resumes from, with other rounding.
+                if next_level < level * (TIE if steps else 1 - 1e-7) or (ended and next_level < level):
                     level, ties = next_level, 0
                     self.record(level, lasso, &coefs[count, 0], &signs[count, 0])
                     figures[count, 0], figures[count, 1] = level, self.unexplained

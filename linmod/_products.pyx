@@ -15,7 +15,9 @@ from linmod._primitives.lines cimport (
     Line, Lines, entries, entry, line_axpy, line_dot, line_of, segment, stored,
 )
 from linmod._primitives.simd cimport LANES, add_lanes, load, prefetch, splat, store, vec
-from linmod._primitives.tiles cimport DEPTH, PANEL, Slab, add_tiles, pack_columns, pack_rows, row_of
+from linmod._primitives.tiles cimport (
+    DEPTH, PANEL, PANEL_SIZE, Slab, add_tiles, column_of, pack_columns, pack_rows, row_of,
+)
 from linmod._primitives.vectors cimport axpy
 
 ctypedef (Py_ssize_t, Py_ssize_t, Py_ssize_t, Py_ssize_t) Window
@@ -35,12 +37,12 @@ cdef class Panels:
     cdef double* values
 
     def __cinit__(self, Py_ssize_t columns):
-        cdef Py_ssize_t last = columns // PANEL * PANEL * DEPTH
-        self.memory = malloc((last + PANEL * DEPTH + 8) * sizeof(double))
+        cdef Py_ssize_t last = columns // PANEL * PANEL_SIZE
+        self.memory = malloc((last + PANEL_SIZE + 8) * sizeof(double))
         if not self.memory:
             raise MemoryError
         self.values = <double*> ((<size_t> self.memory + 63) // 64 * 64)
-        memset(self.values + last, 0, PANEL * DEPTH * sizeof(double))
+        memset(self.values + last, 0, PANEL_SIZE * sizeof(double))
 
     def __dealloc__(self):
         free(self.memory)
@@ -99,7 +101,7 @@ def add_gram(
     cdef Py_ssize_t i, first = window[0], height = out.shape[0], width = out.shape[1], p = width - 1
     cdef Panels panels = Panels(height)
     cdef const double* w = NULL if weights is None else &weights[0]
-    cdef double* ones = panels.values + p // PANEL * PANEL * DEPTH + p % PANEL
+    cdef double* ones = column_of(panels.values, p)
     cdef double unchecked = 0
     cdef Slab slab
     slab.rows = NULL if rows is None else &rows[0]

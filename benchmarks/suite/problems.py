@@ -5,6 +5,7 @@ from collections.abc import Callable
 import numpy as np
 
 from . import elastic_net as enet
+from . import stepwise
 from .data import gaussian, regression, text
 from .job import Job
 
@@ -24,4 +25,12 @@ PROBLEMS: dict[str, Callable[[], Job]] = {
     "lasso/cv-wide": lambda: enet.cross_validation(*regression(gaussian(150, 3000), 15), 0.02),
     "lasso/cv-tall": lambda: enet.cross_validation(*regression(gaussian(25_000, 250), 50), 0.001),
     "lasso/multi-task": lambda: enet.multi_task(*regression(gaussian(300, 4000), 30, 15), 0.03),
+    "lars/wide": lambda: stepwise.lars(*regression(gaussian(400, 8000), 40), 0.03),
+    "lars/tall": lambda: stepwise.lars(*regression(gaussian(10_000, 300), 150), 0.001),
+    "lars/square": lambda: stepwise.lars(*regression(gaussian(1000, 1000, 0.8, "F"), 100), 0.01),
+    "lars/small": lambda: stepwise.lars(*regression(gaussian(400, 12), 8), 0.001),
+    "lars/omp-wide": lambda: stepwise.omp(*regression(gaussian(600, 10_000), 60), 60),
+    "lars/omp-tall": lambda: stepwise.omp(*regression(gaussian(20_000, 500), 50), 50),
+    "lars/omp-batch": lambda: stepwise.omp(*regression(gaussian(128, 512), 100, 4000), 12),
+    "lars/lasso-batch": lambda: stepwise.lasso_batch(*regression(gaussian(128, 512), 10, 1500), 1.5),
 }

@@ -21,6 +21,7 @@ class Data(NamedTuple):
     y: Array
     weights: Array | None
     names: Array | None
+    centred: bool  # whether an intercept is fitted
 
     @property
     def Y(self) -> Array:
@@ -83,7 +84,8 @@ class Estimator(Declared):
         n_samples = X.shape[0]
         if X.sparse and not self._accepts_sparse:
             raise TypeError(f"{type(self).__name__} needs dense X, not sparse: pass X.toarray().")
-        return Data(X, self._targets(y, n_samples), as_weights(sample_weight, n_samples), names)
+        y, weights = self._targets(y, n_samples), as_weights(sample_weight, n_samples)
+        return Data(X, y, weights, names, getattr(self, "fit_intercept", False))
 
     def _checked_fit(self, X: Input, y: Input, sample_weight: Input = None, **options: Any) -> Self:
         data = self._checked_data(X, y, sample_weight)

@@ -33,7 +33,8 @@ def linear_attributes(data: Data, coef: Array, x_centre: Array, y_centre: Array,
     coef = np.ascontiguousarray(coef, dtype)
     # From the rounded coefficients, since a large mean would magnify their rounding.
     intercept = (y_centre - np.einsum("kp,p->k", coef, x_centre)).astype(dtype, copy=False)
-    return {"coef_": coef[0] if flat else coef, "intercept_": intercept[0] if data.y.ndim == 1 else intercept}
+    scalar = data.y.ndim == 1 or not data.centred
+    return {"coef_": coef[0] if flat else coef, "intercept_": intercept[0] if scalar else intercept}
 
 
 class LinearModel(Estimator):

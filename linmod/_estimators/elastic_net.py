@@ -38,7 +38,7 @@ class _CoordinateDescent(Regressor):
 
     def _problem(self, data: Data, alphas: int = 1, targets: int = 1) -> Problem:
         pays = gram_pays(data.X, alphas, targets)
-        return problem_of(data, self.fit_intercept, getattr(self, "precompute", False), pays, separate=targets > 1)
+        return problem_of(data, getattr(self, "precompute", False), pays, separate=targets > 1)
 
     def _warn_if_short(self, outcomes: Array, problem: Problem, owner: str | None = None) -> None:
         if short := np.count_nonzero(outcomes[:, CONVERGED] == 0):

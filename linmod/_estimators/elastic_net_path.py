@@ -154,7 +154,7 @@ class _CrossValidated(_AlphaGrid):
             return np.concatenate(errors), np.concatenate(outcomes)
 
         with serial_blas(data.X.size * len(splits)):
-            folds = (GramFolds if gram else DesignFolds)(data, splits, self.fit_intercept)
+            folds = (GramFolds if gram else DesignFolds)(data, splits)
             grids = self._grids(folds.whole, penalty, ratios)
             jobs = list(product(range(len(splits)), range(len(ratios))))
             work = len(splits) * grids.size * min(data.X.size, data.X.shape[1] ** 2)

@@ -57,13 +57,13 @@ class _LarsPath(Regressor):
         return stepwise.Lars(self._steps(), alpha * problem.weight, self.method == "lasso", positive, self.eps)
 
     def _problem(self, data: Data) -> Problem:
-        return stepwise_problem(data, self.fit_intercept, self.precompute, self._steps())
+        return stepwise_problem(data, self.precompute, self._steps())
 
     def _paths(self, data: Data, problem: Problem, alpha: float, keep: bool = True) -> Fitted:
         """The fitted attributes at the end of each target's path, and the paths too with `keep`."""
         rule, p, dtype = self._rule(problem, alpha), data.X.shape[1], data.X.source.dtype
         paths = stepwise.follow_each(problem, rule, self.verbose)
-        if rule.lasso and (reached := max(path.levels[-1] for path in paths)) > rule.lowest:
+        if isinstance(self, LassoLars) and (reached := max(path.levels[-1] for path in paths)) > rule.lowest:
             _warn(
                 f"{type(self).__name__} reached max_iter={rule.steps} at alpha={reached / problem.weight:.3g}, short of "
                 f"alpha={alpha:.3g}. Raise max_iter, or use Lasso.",
@@ -83,7 +83,9 @@ class _LarsPath(Regressor):
 
 class _OnePath(_LarsPath):
     fit_path: Annotated[bool, BOOL("Whether to keep the whole path, in `coef_path_`.")] = True
-    jitter: Annotated[float | None, (NONE | number(0))("Uniform noise up to this is added to y. Ties need none.")] = None
+    jitter: Annotated[float | None, (NONE | number(0))("Uniform noise up to this is added to y. Ties need none.")] = (
+        None
+    )
     random_state: RandomState = None
 
     def fit(self, X: Input, y: Input, Xy: Input = None) -> Self:
@@ -299,7 +301,7 @@ def lars_path(
         Only with `return_n_iter`.
     """
     if X is None:
-        raise ValueError("X cannot be None. If only the Gram matrix is at hand, use lars_path_gram.")
+        raise ValueError("X cannot be None if Gram is not None: use lars_path_gram.")
     function = _Function(
         precompute=Gram, max_iter=max_iter, alpha_min=alpha_min, method=method, copy_X=copy_X, eps=eps, verbose=verbose,
         return_path=return_path, return_n_iter=return_n_iter, positive=positive, fit_intercept=False,

@@ -13,7 +13,7 @@ from linmod._estimators.precompute import Precompute
 from linmod._estimators.stepwise import given_problem, stepwise_problem, validate_paths
 from linmod._solvers.problems import Problem
 from linmod._solvers.stepwise import Pursuit, follow, follow_each, pursue_each
-from linmod.exceptions import _warn
+from linmod.exceptions import ConvergenceWarning, _warn
 
 
 class OrthogonalMatchingPursuit(Regressor):
@@ -48,13 +48,15 @@ class OrthogonalMatchingPursuit(Regressor):
         if self.tol is not None:
             return Pursuit(p, self.tol, floor)
         if (atoms := self.n_nonzero_coefs or max(p // 10, 1)) > p:
-            raise ValueError(f"The number of atoms cannot be more than the number of features: {atoms=}, n_features={p}.")
+            raise ValueError(
+                f"The number of atoms cannot be more than the number of features: {atoms=}, n_features={p}."
+            )
         return Pursuit(atoms, floor=floor)
 
     def _fit(self, data: Data, **options: Any) -> Fitted:
         rule = self._rule(data.X.shape[1])
         with serial_blas(data.X.size + data.y.size):
-            problem = stepwise_problem(data, self.fit_intercept, self.precompute, rule.steps)
+            problem = stepwise_problem(data, self.precompute, rule.steps)
             coef, counts = _code(problem, rule)
         return _attributes(data, problem, coef, counts) | {"n_nonzero_coefs_": rule.steps if self.tol is None else None}
 
@@ -63,7 +65,10 @@ def _code(problem: Problem, rule: Pursuit, return_path: bool = False) -> tuple[A
     """The coefficients as targets x features, or targets x steps x features; and each target's number of atoms."""
     if return_path:
         paths, p = follow_each(problem, rule), len(problem.squares)
-        counts, squares = np.array([len(path.coefs) - 1 for path in paths]), np.array([path.squares[-1] for path in paths])
+        counts, squares = (
+            np.array([len(path.coefs) - 1 for path in paths]),
+            np.array([path.squares[-1] for path in paths]),
+        )
         coef = np.zeros((len(paths), max(counts.max(), 1), p))
         for rows, path in zip(coef, paths, strict=True):  # a path that ends early stays at its last fit
             rows[:, path.columns] = path.coefs.take(np.arange(len(rows)) + 1, 0, mode="clip")
@@ -72,9 +77,9 @@ def _code(problem: Problem, rule: Pursuit, return_path: bool = False) -> tuple[A
     unmet = squares > np.maximum(rule.tol, max(1e-10, 16 * rule.floor) * problem.yy)
     if short := np.count_nonzero(unmet & (counts < rule.steps)):
         _warn(
-            f"Orthogonal matching pursuit ended prematurely for {short} of {len(counts)} targets: no other column is "
-            "correlated with the residual, perhaps due to linear dependence in the dictionary.",
-            RuntimeWarning,
+            "Orthogonal matching pursuit ended prematurely due to linear dependence in the dictionary: for "
+            f"{short} of {len(counts)} targets, no other column is correlated with the residual.",
+            ConvergenceWarning,
         )
     return coef, counts
 
@@ -109,7 +114,10 @@ class OrthogonalMatchingPursuitCV(Regressor):
         with serial_blas(data.X.size):
             whole, folds = validate_paths(self, data, rule.steps, lambda fold: follow(fold, rule), False, **params)
             sizes = np.arange(1, max(2, *(len(errors) for _, errors in folds)))
-            best = int(sizes[np.sum([errors.take(sizes, mode="clip") for _, errors in folds], 0).argmin()])
+            errors = np.mean([errors.take(sizes, mode="clip") for _, errors in folds], 0)
+            best = int(
+                sizes[(errors <= errors.min() + 1e-13 * whole.yy[0] / whole.weight).argmax()]
+            )  # ties go to fewer
             coef, counts, _ = pursue_each(whole, Pursuit(best))
         return _attributes(data, whole, coef, counts) | {"n_nonzero_coefs_": best}
 
@@ -141,11 +149,13 @@ def orthogonal_mp(
     n_iters : int or list of int
         Only with `return_n_iter`.
     """
-    settings = OrthogonalMatchingPursuit(n_nonzero_coefs=n_nonzero_coefs, tol=tol, precompute=precompute)
+    settings = OrthogonalMatchingPursuit(
+        n_nonzero_coefs=n_nonzero_coefs, tol=tol, precompute=precompute, fit_intercept=False
+    )
     data = settings._checked_data(X, y)
     rule = settings._rule(data.X.shape[1])
     with serial_blas(data.X.size + data.y.size):
-        problem = stepwise_problem(data, False, precompute, rule.steps)
+        problem = stepwise_problem(data, precompute, rule.steps)
         return _result(problem, rule, data.X.source.dtype, return_path, return_n_iter)
 
 

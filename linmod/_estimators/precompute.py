@@ -23,16 +23,16 @@ def demands_gram(precompute: Any) -> bool:
     return ARRAY.accepts(precompute) or precompute not in (False, "auto", None)
 
 
-def problem_of(data: Data, centred: bool, precompute: Any, gram_pays: bool, separate: bool = False) -> Problem:
+def problem_of(data: Data, precompute: Any, gram_pays: bool, separate: bool = False) -> Problem:
     """`separate` says that the targets will be solved one by one."""
     if not ARRAY.accepts(precompute):
-        return make_problem(data.X, data.Y, data.weights, centred, gram_pays or demands_gram(precompute), separate)
+        return make_problem(data.X, data.Y, data.weights, data.centred, gram_pays or demands_gram(precompute), separate)
     # The caller's Gram matrix has weights that average 1. It is used if a random product agrees with X.
-    problem, (n, p) = DesignProblem(data.X, data.Y, data.weights, centred), data.X.shape
+    problem, (n, p) = DesignProblem(data.X, data.Y, data.weights, data.centred), data.X.shape
     gram = as_gram(precompute, "precompute", p) * (problem.weight / n)
     if problem.agrees_with(gram):
         return problem.as_gram(gram)
-    if centred and DesignProblem(problem.X, problem.Y, data.weights, False).agrees_with(gram):
+    if data.centred and DesignProblem(problem.X, problem.Y, data.weights, False).agrees_with(gram):
         _warn("Gram matrix was provided but X was centered to fit intercept: recomputing Gram matrix.")
         return problem.as_gram()
     raise ValueError("The Gram matrix in precompute did not pass validation: it is not X'X, centred and weighted.")

@@ -24,8 +24,8 @@ def _gram_pays(X: Matrix, steps: int, targets: int) -> bool:
     return gram_pays(X, 1 + steps // 32, targets) or p <= min(2 * steps + 200, MAX_GRAM)
 
 
-def stepwise_problem(data: Data, centred: bool, precompute: Any, steps: int) -> Problem:
-    return problem_of(data, centred, precompute, _gram_pays(data.X, steps, data.Y.shape[1]), separate=True)
+def stepwise_problem(data: Data, precompute: Any, steps: int) -> Problem:
+    return problem_of(data, precompute, _gram_pays(data.X, steps, data.Y.shape[1]), separate=True)
 
 
 def given_problem(gram: Input, Xy: Input, yy: Input, n_samples: int) -> tuple[GramProblem, type, float]:
@@ -55,7 +55,7 @@ def validate_paths(
     """
     splits = make_folds(estimator.cv, data, **params)
     gram = demands_gram(getattr(estimator, "precompute", False)) or _gram_pays(data.X, steps, 1)
-    folds = (GramFolds if gram else DesignFolds)(data, splits, estimator.fit_intercept)
+    folds = (GramFolds if gram else DesignFolds)(data, splits)
 
     def validate(i: int) -> tuple[Array, Array]:
         problem = folds.problem(i)

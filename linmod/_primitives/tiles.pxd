@@ -13,12 +13,14 @@ cdef extern from *:
     #define PANEL (LANES > 2 ? 2 * LANES : 4)
     #define PANEL_VECS (PANEL / LANES)
     #define DEPTH 128
+    #define PANEL_SIZE (PANEL * (DEPTH + 1))
     """
     enum:
         TILE_ROWS
         PANEL  # columns in a panel, which is stored row by row
         PANEL_VECS
         DEPTH  # rows in a panel
+        PANEL_SIZE  # with a spare row, or the same row of every panel would fall in one cache set
 
 
 cdef struct Slab:
@@ -33,7 +35,7 @@ cdef inline Py_ssize_t row_of(const Slab* slab, Py_ssize_t i) noexcept nogil:
 
 
 cdef inline double* column_of(double* panels, size_t column) noexcept nogil:
-    return panels + column // PANEL * PANEL * DEPTH + column % PANEL
+    return panels + column // PANEL * PANEL_SIZE + column % PANEL
 
 
 cdef inline void pack_rows(
@@ -75,7 +77,7 @@ cdef inline void pack_columns(
             for i in range(slab.depth):
                 column[i * PANEL] = slab.scale[i] * entry(x, slab.rows[slab.first + i])
             continue
-        ahead = line_of(X, min(j + 2, stop - 1)).values + slab.first * size
+        ahead = line_of(X, min(j + 4, stop - 1)).values + slab.first * size
         for i in range(DEPTH * size // 64):
             prefetch(ahead + 64 * i)
         x = segment(x, slab.first, slab.first + slab.depth)

@@ -19,20 +19,22 @@ MAX_PARTS = 20  # with more folds than this, merging all the others for each one
 class GramFolds:
     """When the test sets partition the rows, one pass gives the moments of every fold."""
 
-    def __init__(self, data: Data, folds: list[Fold], centred: bool) -> None:
-        self.data, self.folds, self.centred = data, folds, centred
+    def __init__(self, data: Data, folds: list[Fold]) -> None:
+        self.data, self.folds = data, folds
         self.parts: list[Moments] = []
         if len(folds) <= MAX_PARTS and _partition(folds, len(data.y)):
             self.parts = [self._moments(fold.test) for fold in folds]
         whole = reduce(Moments.merge, self.parts) if self.parts else self._moments(None)
-        self.whole = GramProblem(whole, centred, len(data.y))
+        self.whole = GramProblem(whole, data.centred, len(data.y))
 
     def _moments(self, rows: Array | None) -> Moments:
         return moments_of(self.data.X, self.data.Y, self.data.weights, rows)
 
     def problem(self, i: int) -> Problem:
         rows, others = self.folds[i].train, self.parts[:i] + self.parts[i + 1 :]
-        return GramProblem(reduce(Moments.merge, others) if others else self._moments(rows), self.centred, len(rows))
+        return GramProblem(
+            reduce(Moments.merge, others) if others else self._moments(rows), self.data.centred, len(rows)
+        )
 
     def errors(self, i: int, problem: Problem, stretch: Stretch) -> Array:
         """The mean squared error on the test rows of fold i, for each alpha of the stretch."""
@@ -49,13 +51,13 @@ class GramFolds:
 class DesignFolds:
     """A fold is a weighting of all rows, so the solver's residuals include those of the test rows."""
 
-    def __init__(self, data: Data, folds: list[Fold], centred: bool) -> None:
-        self.data, self.folds, self.centred = data._replace(X=stored_by(data.X, column=True)), folds, centred
-        self.whole = DesignProblem(self.data.X, data.Y, data.weights, centred)
+    def __init__(self, data: Data, folds: list[Fold]) -> None:
+        self.data, self.folds = data._replace(X=stored_by(data.X, column=True)), folds
+        self.whole = DesignProblem(self.data.X, data.Y, data.weights, data.centred)
 
     def problem(self, i: int) -> Problem:
         data = self.data
-        return DesignProblem(data.X, data.Y, self.folds[i].train_weights(data.weights, len(data.y)), self.centred)
+        return DesignProblem(data.X, data.Y, self.folds[i].train_weights(data.weights, len(data.y)), self.data.centred)
 
     def errors(self, i: int, problem: Problem, stretch: Stretch) -> Array:
         assert stretch.residuals is not None

@@ -18,8 +18,7 @@ from linmod._matrix import Matrix
 from linmod._solvers.problems import DesignProblem, GramProblem, Problem
 from linmod._solvers.working_set import WorkingSet, grown, strongest
 
-BATCH = 16  # vectors in a pass
-T = dict(room=200, share=0.5, oroom=100, spacing=6, oshare=0.5, ob=16)
+PROBES = 16  # the knots of a LARS batch that are checked against all columns
 
 
 class Knots(NamedTuple):
@@ -131,9 +130,16 @@ def _knots_wanted(method: Lars | Pursuit) -> int:
 def _on_gram(problem: GramProblem, method: Lars | Pursuit, target: int) -> Iterator[Knots]:
     kernel, p = _backend.lars.ActiveSet(method.floor), len(problem.squares)
     kernel.aim(Matrix(problem.xx))
-    xy, signs, level, left = problem.yx_of(slice(target, target + 1))[0], np.zeros(p, np.int8), np.inf, _knots_wanted(method)
+    xy, signs, level, left = (
+        problem.yx_of(slice(target, target + 1))[0],
+        np.zeros(p, np.int8),
+        np.inf,
+        _knots_wanted(method),
+    )
     while left:
-        coefs, history, figures, ended = method.advance(kernel, xy, problem.yy[target], signs, level, min(left, p + 8, 256))
+        coefs, history, figures, ended = method.advance(
+            kernel, xy, problem.yy[target], signs, level, min(left, p + 8, 256)
+        )
         yield Knots(np.arange(p), coefs, history, *figures.T)
         if ended:
             return
@@ -152,24 +158,28 @@ class _Screened:
     def __iter__(self) -> Iterator[Knots]:
         problem, working, left = self.problem, self.working, _knots_wanted(self.method)
         signs, level, retries = np.zeros(0, np.int8), np.inf, 0
-        widest = BATCH * T["spacing"] if self.is_lars else T["ob"]
-        batch = widest // 2 if self.is_lars else widest
+        batch, widest = (min(max(len(problem.Y) // 10, PROBES), 48), 96) if self.is_lars else (32, 32)
         while left:
             self.pressure[working.members[signs != 0]] = 0
-            room = T["room" if self.is_lars else "oroom"] + int(T["share" if self.is_lars else "oshare"] * np.count_nonzero(signs))
+            room = 200 + int(np.count_nonzero(signs)) // 2 * self.is_lars
             # After a retry every member stays, so that ties cannot take turns for ever.
             working.admit(strongest(self.pressure, 0, room * (1 + retries)), (signs != 0) | (retries > 1))
             members, signs = working.members, grown(signs, len(working.members))
             self.kernel.aim(Matrix(working.gram()))
             xy = problem.yx[0, members]
-            coefs, history, figures, ended = self.method.advance(self.kernel, xy, problem.yy[0], signs, level, min(left, batch))
+            coefs, history, figures, ended = self.method.advance(
+                self.kernel, xy, problem.yy[0], signs, level, min(left, batch)
+            )
             knots = Knots(members, coefs, history, *figures.T)
             if not len(coefs):
                 return
-            sound = self._check(knots)
-            # For OMP, another column's pull spoils the step after a knot and not the knot itself.
-            accepted = min(sound + (not self.is_lars), len(coefs))
-            if T.get("log"): print(left, len(coefs), accepted, len(members), np.count_nonzero(signs))
+            sound, correlations = self._check(knots)
+            accepted = sound
+            if not self.is_lars:
+                # Another column's pull spoils the step after a knot, and not the knot itself. No later check covers
+                # that step, so its atom must be in the next working set.
+                accepted = min(sound + 1, len(coefs))
+                self.pressure[(np.abs(correlations[:, accepted - 1]) * self.sides[0]).argmax()] = np.inf
             if accepted:
                 yield knots.part(slice(accepted))
                 signs, level, left = history[accepted - 1], figures[accepted - 1, 0], left - accepted
@@ -183,12 +193,17 @@ class _Screened:
         correlations, levels = np.ascontiguousarray(correlations)[:, :, None], np.ascontiguousarray(levels)
         return _backend.screen.pressure(correlations, sides, levels, inside, self.kernel.noise)
 
-    def _check(self, knots: Knots) -> int:
-        """Return how many knots in a row no column outside the working set pulls harder than their level."""
+    def _check(self, knots: Knots) -> tuple[int, Array]:
+        """Return for how many knots no other column pulls harder than the level, and the probes' correlations."""
         design, levels, used = self.problem.design, knots.levels, np.flatnonzero(knots.signs.any(0))
         residuals = self.problem.Y - apply(self.working.columns(used), knots.coefs[:, used].T)
-        probes = np.linspace(0, len(levels) - 1, min(BATCH, len(levels)) if self.is_lars else len(levels)).round().astype(int)
-        self.pressure, worst = self._pressure(design.correlate(residuals[:, probes]), levels[probes], slice(None))
+        probes = (
+            np.linspace(0, len(levels) - 1, min(PROBES, len(levels)) if self.is_lars else len(levels))
+            .round()
+            .astype(int)
+        )
+        correlations = design.correlate(residuals[:, probes])
+        self.pressure, worst = self._pressure(correlations, levels[probes], slice(None))
         if len(probes) < len(levels):
             # Between probes, a correlation strays from its chord by at most the column's norm times the residual's
             # distance from its own chord. Only the columns that could get to the level need checking there.
@@ -197,10 +212,9 @@ class _Screened:
             strays = np.sqrt(design.weigh((residuals - chords) ** 2).sum(0)[:-1]) / levels[:-1]
             suspects = np.flatnonzero((self.pressure + self.sides[2] * strays.max() > 1) & ~self.working.inside)
             worst = np.zeros(len(levels))
-            if T.get("log"): print('  suspects', len(suspects), strays.max())
             for start in range(0, len(suspects), 512):
                 some = suspects[start : start + 512]
                 self.pressure[some], highest = self._pressure(design.take(some).correlate(residuals), levels, some)
                 worst = np.maximum(worst, highest)
         wrong = worst > (1 + 1e-11 if self.is_lars else 1 + 1e-8)  # as the kernel tells ties
-        return int(wrong.argmax()) if wrong.any() else len(levels)
+        return int(wrong.argmax()) if wrong.any() else len(levels), correlations

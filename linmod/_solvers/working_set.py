@@ -40,7 +40,7 @@ class WorkingSet:
         if X.by_column:
             return
         if size > len(self._block):
-            block, self._block = self._block, aligned(self._capacity(size + size // 3), X.shape[0], self._block.dtype)
+            block, self._block = self._block, aligned(self._capacity(size), X.shape[0], self._block.dtype)
             self._block[:old_size] = block[:old_size]
         gather(X, entrants, Matrix(self._block.T, by_column=True), slots)
 
