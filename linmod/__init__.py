@@ -12,6 +12,10 @@ _NAMES = {
     "_estimators.elastic_net_path": "ElasticNetCV LassoCV MultiTaskElasticNetCV MultiTaskLassoCV enet_path lasso_path",
     "_estimators.lars": "Lars LarsCV LassoLars LassoLarsCV LassoLarsIC lars_path lars_path_gram",
     "_estimators.omp": "OrthogonalMatchingPursuit OrthogonalMatchingPursuitCV orthogonal_mp orthogonal_mp_gram",
+    "_estimators.ridge": "LinearRegression Ridge RidgeClassifier ridge_regression",
+    "_estimators.ridge_cv": "RidgeCV RidgeClassifierCV",
+    "_estimators.bayesian": "ARDRegression BayesianRidge",
+    "_estimators.polynomial": "PolynomialFeatures",
 }
 _HOMES = {name: module for module, names in _NAMES.items() for name in names.split()}
 

@@ -24,6 +24,10 @@ _MODULES = {
     "cd": f"linmod._cd_fast_{LEVEL}",
     "lars": f"linmod._lars_{LEVEL}",
     "screen": f"linmod._screen_{LEVEL}",
+    "polynomial": f"linmod._polynomial_{LEVEL}",
+    "qr": "linmod._qr",
+    "optimize": "scipy.optimize",
+    "sparse_linalg": "scipy.sparse.linalg",
     "linalg": "scipy.linalg",
     "sparse": "scipy.sparse",
 }

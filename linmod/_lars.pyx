@@ -197,7 +197,9 @@ cdef class ActiveSet:
             j += 1
         return j
 
-    def lars(self, const double[::1] xy, double yy, const signed char[::1] active, double level, Py_ssize_t knots, rule):
+    def lars(
+        self, const double[::1] xy, double yy, const signed char[::1] active, double level, Py_ssize_t knots, rule
+    ):
         """Follow the path from `level` for at most so many knots. `active` has the signs of the active columns.
 
         Return the knots' coefficients, the signs that led to each, their levels and residual sums of squares, and
@@ -275,7 +277,8 @@ cdef class ActiveSet:
             while count < atoms and self.pursue(tol):
                 self.record(0, False, &coefs[count, 0], &signs[count, 0])
                 j = self.next_atom(-1)
-                figures[count, 0], figures[count, 1] = fabs(self.c[j]) / self.norms[j] if j >= 0 else 0, self.unexplained
+                figures[count, 0] = fabs(self.c[j]) / self.norms[j] if j >= 0 else 0
+                figures[count, 1] = self.unexplained
                 count += 1
         return *(part[:count] for part in results), count < atoms
 

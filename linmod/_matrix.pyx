@@ -19,12 +19,12 @@ cdef const void* address(array) except? NULL:
 cdef class Matrix:
     """A read-only view of `source`, which holds float32 or float64.
 
-    A dense source needs one contiguous axis; `by_column` says which, for a single row, where both are.
+    A dense source needs one contiguous axis; `by_column` says which, for a single row or column, where both are.
      A sparse one must have passed `inspect_structure`.
     `size` counts the stored values, and so the work of a pass.
     """
 
-    def __init__(self, source, by_column=False):
+    def __init__(self, source, by_column=None):
         cdef Py_buffer view
         self.source = source
         self.sparse = not isinstance(source, np.ndarray)
@@ -43,7 +43,7 @@ cdef class Matrix:
         PyObject_GetBuffer(source, &view, PyBUF_STRIDED_RO)
         cdef bint columns = view.strides[0] == view.itemsize and view.shape[0] > 1
         cdef bint rows = view.strides[1] == view.itemsize or view.shape[1] == 1
-        self.by_column = by_column or columns or not rows
+        self.by_column = columns or not rows if by_column is None else by_column
         self.lines.values = <const char*> view.buf
         self.lines.single = view.itemsize == 4
         self.lines.count, self.lines.length = view.shape[self.by_column], view.shape[not self.by_column]

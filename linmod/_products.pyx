@@ -12,7 +12,7 @@ from libc.string cimport memset
 from linmod._matrix cimport Matrix
 from linmod._primitives.interrupt cimport spend
 from linmod._primitives.lines cimport (
-    Line, Lines, entries, entry, line_axpy, line_dot, line_of, segment, stored,
+    Line, Lines, entries, entry, line_axpy, line_axpy_dot, line_dot, line_of, segment, stored,
 )
 from linmod._primitives.simd cimport LANES, add_lanes, load, prefetch, splat, store, vec
 from linmod._primitives.tiles cimport (
@@ -230,6 +230,24 @@ def add_product(Matrix X, const double[:, ::1] V, double[:, ::1] out, Window win
                 for i in range(x.size):
                     axpy(k, stored(x, i), v + j * k, sums + x.indices[i] * k)
             spend(&unchecked, x.size * k)
+
+
+def add_normal_product(
+    Matrix X, const double[::1] weights, const double[::1] w, double offset, double[::1] out, Window window
+):
+    """Add X'u and then the sum of u to `out`, for u = weights (X w + offset). Each row is read once."""
+    cdef Py_ssize_t i, last = window[1] - 1
+    cdef Lines lines = X.lines
+    cdef double u, total = 0, unchecked = 0
+    cdef Line x
+    with nogil:
+        u = line_dot(line_of(&lines, window[0]), &w[0])
+        for i in range(window[0], window[1]):
+            x, u = line_of(&lines, i), (u + offset) * (1 if weights is None else weights[i])
+            total += u
+            u = line_axpy_dot(x, u, &out[0], line_of(&lines, min(i + 1, last)), &w[0])
+            spend(&unchecked, 2 * x.size)
+        out[lines.length] += total
 
 
 cdef inline void add_sparse_rows(Line x, const double* V, Py_ssize_t k, double* out) noexcept nogil:

@@ -160,7 +160,7 @@ def test_precomputed_gram():
     Z, want = X - X.mean(0), Lasso(0.05).fit(X, y).coef_
     for precompute in (True, Z.T @ Z):
         assert_allclose(Lasso(0.05, precompute=precompute).fit(X, y).coef_, want, atol=1e-10)
-    with pytest.warns(UserWarning, match="before centring"):
+    with pytest.warns(UserWarning, match="recomputing"):
         assert_allclose(Lasso(0.05, precompute=X.T @ X).fit(X, y).coef_, want, atol=1e-10)
 
 

@@ -89,11 +89,8 @@ class Estimator(Declared):
 
     def _checked_fit(self, X: Input, y: Input, sample_weight: Input = None, **options: Any) -> Self:
         data = self._checked_data(X, y, sample_weight)
-        if self.n_jobs is None:
+        with threads.using(self.n_jobs):
             fitted = self._fit(data, **options)
-        else:
-            with threads.using(self.n_jobs):
-                fitted = self._fit(data, **options)
         fitted["n_features_in_"] = data.X.shape[1]
         if data.names is not None:
             fitted["feature_names_in_"] = data.names

@@ -165,15 +165,20 @@ def reject_non_finite(X: Matrix, name: str, squares: Array) -> NoReturn:
     raise ValueError(f"Column {column} of {name} is too large: its sum of squares overflows. Rescale it.")
 
 
-def as_targets(y: Input, n_samples: int) -> Array:
-    """Finite float64 targets, with one or two dimensions."""
+def check_length(y: Array | None, n_samples: int) -> None:
     if y is None:
         raise ValueError("This estimator requires y to be passed, but the target y is None.")
-    y = as_floats(_from_frame(y, "y")[0] if hasattr(y, "columns") else y, "y")
     if y.ndim not in (1, 2) or y.shape[1:] == (0,):
         raise ValueError(f"y must have shape (n_samples,) or (n_samples, n_targets), not {y.shape}.")
     if len(y) != n_samples:
         raise ValueError(f"X and y have inconsistent numbers of samples: {n_samples} and {len(y)}.")
+
+
+def as_targets(y: Input, n_samples: int) -> Array:
+    """Finite float64 targets, with one or two dimensions."""
+    if y is not None:
+        y = as_floats(_from_frame(y, "y")[0] if hasattr(y, "columns") else y, "y")
+    check_length(y, n_samples)
     check_finite(y, "y")
     return y if y.flags.forc and y.flags.aligned else y.copy()
 

@@ -37,6 +37,15 @@ def linear_attributes(data: Data, coef: Array, x_centre: Array, y_centre: Array,
     return {"coef_": coef[0] if flat else coef, "intercept_": intercept[0] if scalar else intercept}
 
 
+def as_vector(y: Array, owner: str) -> Array:
+    if y.ndim == 1:
+        return y
+    if y.shape[1] > 1:
+        raise ValueError(f"{owner} fits one target: y should be a 1d array, not of shape {y.shape}.")
+    _warn("A column-vector y was passed when a 1d array was expected. Use y.ravel().", DataConversionWarning)
+    return y[:, 0]
+
+
 class LinearModel(Estimator):
     """An estimator with `coef_` and `intercept_`."""
 
@@ -62,10 +71,7 @@ class Regressor(LinearModel):
         name = type(self).__name__
         if y.ndim == 1:
             raise ValueError(f"For mono-task outputs, use {name.removeprefix('MultiTask')}: y has one dimension.")
-        if y.shape[1] > 1:
-            raise ValueError(f"{name} fits one target: y should be a 1d array, not of shape {y.shape}.")
-        _warn("A column-vector y was passed when a 1d array was expected. Use y.ravel().", DataConversionWarning)
-        return y[:, 0]
+        return as_vector(y, name)
 
     def predict(self, X: Input) -> Array:
         """Return the predictions for the rows of X."""

@@ -1,8 +1,18 @@
 """Scores of predictions. Higher is better, and several targets count equally."""
 
+import inspect
+from collections.abc import Callable
+from importlib.util import find_spec
+from typing import Annotated, Any
+
 import numpy as np
 
-from linmod._core.typing import Array
+from linmod._core.params import CALLABLE, NONE, Kind
+from linmod._core.typing import Array, Input
+
+Scorer = Callable[[Any, Input, Array, Array | None], float]  # from a model, X, y and weights
+_NAME = Kind("a scorer's name", lambda value: isinstance(value, str))
+Scoring = Annotated[Any, (NONE | _NAME | CALLABLE)("What to maximise: one of scikit-learn's names, or scorer(model, X, y).")]
 
 
 def r2(y: Array, predicted: Array, weights: Array | None) -> float:
@@ -13,3 +23,49 @@ def r2(y: Array, predicted: Array, weights: Array | None) -> float:
     shifted = y - y[0 if weights is None else weights.argmax()]
     variance = np.average((shifted - np.average(shifted, 0, weights)) ** 2, 0, weights)
     return float(np.mean(np.where(variance > 0, 1 - error / np.where(variance > 0, variance, 1), error == 0)))
+
+
+def accuracy(y: Array, predicted: Array, weights: Array | None) -> float:
+    """With several labels to a row, all must be right."""
+    return float(np.average((y.reshape(predicted.shape) == predicted).reshape(len(y), -1).all(1), weights=weights))
+
+
+def _mean(values: Array, weights: Array | None) -> float:
+    return float(np.average(values, 0, weights).mean())
+
+
+def _log_loss(model: Any, X: Input, y: Array, weights: Array | None) -> float:
+    chances = model.predict_proba(X)[np.arange(len(y)), np.searchsorted(model.classes_, y)]
+    return _mean(np.log(np.maximum(chances, np.finfo(chances.dtype).eps)), weights)
+
+
+def _of_predictions(metric: Callable[[Array, Array, Array | None], float]) -> Scorer:
+    return lambda model, X, y, weights: metric(y, model.predict(X).reshape(y.shape), weights)
+
+
+_SCORERS: dict[str, Scorer] = {
+    "r2": _of_predictions(r2),
+    "accuracy": _of_predictions(accuracy),
+    "neg_mean_squared_error": _of_predictions(lambda y, f, w: -_mean((y - f) ** 2, w)),
+    "neg_root_mean_squared_error": _of_predictions(lambda y, f, w: -float(np.mean(np.average((y - f) ** 2, 0, w) ** 0.5))),
+    "neg_mean_absolute_error": _of_predictions(lambda y, f, w: -_mean(np.abs(y - f), w)),
+    "neg_log_loss": _log_loss,
+}
+
+
+def make_scorer(scoring: Any) -> Scorer:
+    """From a name, or from a callable (model, X, y). scikit-learn is asked only for names that are not known here."""
+    if isinstance(scoring, str):
+        if scoring in _SCORERS:
+            return _SCORERS[scoring]
+        if not find_spec("sklearn"):
+            raise ValueError(f"Without scikit-learn, scoring must be a callable or one of {sorted(_SCORERS)}, not {scoring!r}.")
+        from sklearn.metrics import get_scorer
+
+        scoring = get_scorer(scoring)
+    takes_weights = "sample_weight" in inspect.signature(scoring).parameters
+
+    def score(model: Any, X: Input, y: Array, weights: Array | None) -> float:
+        return float(scoring(model, X, y, **({"sample_weight": weights} if takes_weights and weights is not None else {})))
+
+    return score

@@ -8,6 +8,9 @@ from typing import Annotated, Any, NamedTuple
 
 import numpy as np
 
+from linmod._core.inputs import as_floats
+from linmod._core.typing import Array, Input
+
 
 class InvalidParameterError(ValueError, TypeError):
     """A parameter has the wrong type or value."""
@@ -75,6 +78,8 @@ _SPLITTER = Kind(
 _GENERATOR = Kind("a NumPy generator", lambda value: isinstance(value, np.random.RandomState | np.random.Generator))
 _JOBS = Kind("a non-zero int", lambda value: isinstance(value, Integral) and value != 0)
 
+FOLDS = NONE | integer(2) | _SPLITTER
+
 FitIntercept = Annotated[bool, BOOL("Whether to fit an intercept, which is never penalised.")]
 CopyX = Annotated[bool, BOOL("False permits overwriting X. linmod never does, and needs no copy to avoid it.")]
 MaxIter = Annotated[int, integer(1)("The most iterations of the solver.")]
@@ -86,7 +91,7 @@ NJobs = Annotated[
     int | None,
     (NONE | _JOBS)("The most threads to use. None means as many as BLAS may use, and -1 every core."),
 ]
-CV = Annotated[Any, (NONE | integer(2) | _SPLITTER)("The folds. A number gives consecutive ones; None gives 5.")]
+CV = Annotated[Any, FOLDS("The folds. A number gives consecutive ones; None gives 5.")]
 
 
 def draw_seed(random_state: Any) -> int:
@@ -99,3 +104,15 @@ def pin_parameter(wrapper: Any, function: Callable[..., Any], name: str) -> None
     """Give `wrapper` the signature of the `function` that it calls with one parameter fixed."""
     signature = inspect.signature(function)
     wrapper.__signature__ = signature.replace(parameters=[p for p in signature.parameters.values() if p.name != name])
+
+
+def as_sequence(values: Input, name: str, most: float = math.inf) -> Array:
+    values = np.atleast_1d(as_floats(values, name))
+    if values.ndim != 1 or not values.size:
+        raise ValueError(f"{name} must be a non-empty sequence of numbers, not of shape {values.shape}.")
+    if not (valid := (values >= 0) & (values <= most) & np.isfinite(values)).all():
+        i = valid.argmin()
+        raise ValueError(
+            f"{name}[{i}] == {values[i]}, must be >= 0.0 and {'finite' if most == np.inf else f'<= {most}'}."
+        )
+    return values

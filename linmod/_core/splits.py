@@ -19,7 +19,7 @@ class Fold(NamedTuple):
         return counts if weights is None else counts * weights
 
 
-def make_folds(cv: Any, data: Data, **params: Any) -> list[Fold]:
+def make_folds(cv: Any, data: Data, stratify: bool = False, **params: Any) -> list[Fold]:
     """The folds that `cv` stands for. `params`, such as `groups`, go to a splitter."""
     n = len(data.y)
     if hasattr(cv, "split"):
@@ -29,9 +29,18 @@ def make_folds(cv: Any, data: Data, **params: Any) -> list[Fold]:
     elif cv is None or isinstance(cv, Integral):
         if (count := int(cv or 5)) > n:
             raise ValueError(f"cv={count} needs at least {count} samples, but n_samples={n}.")
-        rows = np.arange(n)
-        return _checked([Fold(np.r_[rows[: t[0]], rows[t[-1] + 1 :]], t) for t in np.array_split(rows, count)], data)
+        numbers = _stratified(data.y, count) if stratify else np.sort(np.arange(n) % count)
+        return _checked([Fold(np.flatnonzero(numbers != i), np.flatnonzero(numbers == i)) for i in range(count)], data)
     return _checked([Fold(_rows(train, n, i), _rows(test, n, i)) for i, (train, test) in enumerate(cv)], data)
+
+
+def _stratified(y: Array, count: int) -> Array:
+    """Each row's fold. Rows are dealt out class by class, as they first appear, but each class's stay consecutive."""
+    _, firsts, codes = np.unique(y, return_index=True, return_inverse=True)
+    order = np.argsort(firsts[codes], kind="stable")
+    dealt, numbers = np.arange(len(y)) % count, np.empty(len(y), int)
+    numbers[order] = dealt[np.lexsort((dealt, firsts[codes][order]))]
+    return numbers
 
 
 def _rows(indices: Any, n_samples: int, fold: int) -> Array:

@@ -105,8 +105,11 @@ def serial_blas(size: int) -> AbstractContextManager[None]:
 
 
 @contextmanager
-def using(n_jobs: int) -> Iterator[None]:
-    """Let the block use `n_jobs` threads; -1 means every core, -2 all but one, and so on."""
+def using(n_jobs: int | None) -> Iterator[None]:
+    """Let the block use `n_jobs` threads; -1 means every core, -2 all but one, and None changes nothing."""
+    if n_jobs is None:
+        yield
+        return
     outer = _scope.threads
     _scope.threads = threads = n_jobs if n_jobs > 0 else max(_cores() + 1 + n_jobs, 1)
     try:

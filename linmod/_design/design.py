@@ -8,7 +8,7 @@ import numpy as np
 from linmod import _backend
 from linmod._core.inputs import reject_non_finite
 from linmod._core.typing import Array
-from linmod._design.passes import column_sums, cross
+from linmod._design.passes import column_sums, cross, normal_product
 from linmod._matrix import Matrix
 
 
@@ -53,12 +53,23 @@ class Design:
         other.X = Matrix(values).minus(None if X.shift is None else X.shift[columns])
         return other
 
+    def rows(self, rows: slice) -> Self:
+        """Some rows, for `apply` only. Sparse X must be stored by row."""
+        other = copy.copy(self)
+        other.X = Matrix(self.X.source[rows], by_column=self.X.by_column).minus(self.X.shift)
+        return other
+
+    def copy_rows(self, rows: slice, out: Array) -> None:
+        """Write some centred rows, unweighted."""
+        values = self.X.source[rows]
+        np.subtract(values.toarray() if self.X.sparse else values, 0.0 if self.X.shift is None else self.X.shift, out=out)
+
     def weigh(self, V: Array) -> Array:
         return V if self.weights is None else V * self.weights[:, None]
 
-    def correlate(self, V: Array) -> Array:
+    def correlate(self, V: Array, weighted: bool = True) -> Array:
         """(X - centre)' diag(weights) V."""
-        V = np.ascontiguousarray(self.weigh(V))
+        V = np.ascontiguousarray(self.weigh(V) if weighted else V)
         product = cross(self.X, V)
         if self.X.sparse and self.X.shift is not None:
             product -= self.X.shift[:, None] * np.einsum("nk->k", V)
@@ -67,6 +78,14 @@ class Design:
     def apply(self, W: Array) -> Array:
         """(X - centre) W."""
         return apply(self.X, W)
+
+    def normal_product(self, W: Array) -> Array:
+        """`correlate` of `apply`. For one vector and X stored by row, that is one pass."""
+        X = self.X
+        if X.by_column or W.shape[1] > 1:
+            return self.correlate(self.apply(W))
+        product = normal_product(X, self.weights, W[:, 0], 0.0 if not X.sparse or X.shift is None else -np.einsum("p,p", X.shift, W[:, 0]))
+        return product[:-1, None] - (X.shift[:, None] * product[-1] if X.sparse and X.shift is not None else 0)
 
 
 def apply(X: Matrix, W: Array) -> Array:

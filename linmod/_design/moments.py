@@ -1,5 +1,6 @@
 """Centred moments: all that least squares needs to know about a set of rows."""
 
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -9,7 +10,7 @@ from linmod._core.inputs import reject_non_finite
 from linmod._core.threads import threads_for
 from linmod._core.typing import Array
 from linmod._design.design import Design, centre_targets
-from linmod._design.passes import stored_by, sum_over_rows
+from linmod._design.passes import cross, dense_cross, stored_by, sum_over_rows
 from linmod._matrix import Matrix
 
 
@@ -103,12 +104,31 @@ def sparse_gram(design: Design, columns: Array | slice) -> Array:
     """The Gram matrix of some columns of a sparse design. To choose among them it must be CSC."""
     source, shift = design.X.source, design.X.shift
     X = stored_by(Matrix(source if isinstance(columns, slice) else source[:, columns]), column=False)
-    n, p = X.shape
-    threads = min(threads_for(2 * X.size**2 / n), max(X.size // p**2, 1))
-    gram = sum_over_rows(lambda *a: _backend.products.add_sparse_gram(X, design.weights, *a), (p, p), n, p, threads)
-    _backend.products.mirror(gram)
+    gram = _raw_sparse_gram(X, design.weights)
     if shift is not None:
         scaled = shift[columns] * design.total_weight**0.5
         gram -= scaled[:, None] * scaled
     np.fill_diagonal(gram, design.squares[columns])
+    return gram
+
+
+def row_gram(design: Design) -> Array:
+    """The unweighted products of the centred rows with each other."""
+    X = design.X
+    if not X.sparse:
+        gram = dense_cross(X.T, X.T, None, lower=True)
+        _backend.products.mirror(gram)
+        return gram
+    gram = _raw_sparse_gram(stored_by(X, column=True).T, None)
+    if X.shift is not None:
+        along = cross(X.T, X.shift[:, None]) - X.shift @ X.shift / 2
+        gram -= along + along.T
+    return gram
+
+
+def _raw_sparse_gram(X: Matrix, weights: Array | None) -> Array:
+    n, p = X.shape
+    threads = min(threads_for(2 * X.size**2 / n), max(X.size // p**2, 1))
+    gram = sum_over_rows(partial(_backend.products.add_sparse_gram, X, weights), (p, p), n, p, threads)
+    _backend.products.mirror(gram)
     return gram

@@ -1,6 +1,7 @@
 """Passes over a Matrix, shared between threads."""
 
 from collections.abc import Callable
+from functools import partial
 from itertools import pairwise
 from typing import Any
 
@@ -61,6 +62,8 @@ def _share(kernel: Kernel, shape: tuple[int, ...], X: Matrix, work: float) -> Ar
 def cross(X: Matrix, V: Array) -> Array:
     """X'V, for a C-ordered float64 V. A sparse X counts without its shift."""
     k = V.shape[1]
+    if not V.size:
+        return np.zeros((X.shape[1], k))
     if k == 1 or X.sparse:
         return _share(lambda *a: _backend.products.add_product(X, V, *a), (X.shape[1], k), X, X.size * (1 + k / 8))
     return dense_cross(X, Matrix(V), None)
@@ -80,6 +83,13 @@ def dense_cross(A: Matrix, B: Matrix, weights: Array | None, lower: bool = False
     cuts = np.sqrt(np.linspace((width - height) ** 2, width**2, threads + 1)).round().astype(int) - width + height
     parallel(lambda columns: kernel(out, (0, n, *columns)), list(pairwise(cuts)), threads)  # of equal area
     return out
+
+
+def normal_product(X: Matrix, weights: Array | None, w: Array, offset: float) -> Array:
+    """X'u followed by the sum of u, where u = weights (X w + offset) and X is stored by row."""
+    (n, p), w = X.shape, np.ascontiguousarray(w)
+    kernel = partial(_backend.products.add_normal_product, X, weights, w, offset)
+    return sum_over_rows(kernel, (p + 1,), n, p, threads_for(X.size * (8 if X.sparse else 2)))
 
 
 def column_sums(X: Matrix, weights: Array | None) -> Array:

@@ -7,8 +7,7 @@ from typing import Annotated, Any, ClassVar, Self
 import numpy as np
 
 from linmod._core.base import Data
-from linmod._core.inputs import as_floats
-from linmod._core.params import ARRAY, CV, InvalidParameterError, Verbose, integer, number, pin_parameter
+from linmod._core.params import ARRAY, CV, InvalidParameterError, Verbose, as_sequence, integer, number, pin_parameter
 from linmod._core.progress import map_with_progress, progress
 from linmod._core.splits import make_folds
 from linmod._core.threads import serial_blas
@@ -36,24 +35,12 @@ class _AlphaGrid(_CoordinateDescent):
     def _grids(self, problem: Problem, penalty: Penalty, l1_ratios: Array) -> Array:
         """A row of falling alphas for each L1 ratio."""
         if not isinstance(self.alphas, Integral):
-            return np.tile(np.sort(_sequence(self.alphas, "alphas", np.inf))[::-1], (len(l1_ratios), 1))
+            return np.tile(np.sort(as_sequence(self.alphas, "alphas"))[::-1], (len(l1_ratios), 1))
         steps = self.eps ** np.linspace(0, 1, int(self.alphas))
         if not (top := zeroing_l1(problem, penalty, self._stopping())):
             return np.full((len(l1_ratios), len(steps)), 1e-15)
         # No alpha zeroes a ridge fit, so it takes the grid of l1_ratio=0.001, as glmnet does.
         return top / np.where(l1_ratios > 0, l1_ratios, 1e-3)[:, None] * np.sort(steps)[::-1]
-
-
-def _sequence(values: Input, name: str, most: float) -> Array:
-    values = np.atleast_1d(as_floats(values, name))
-    if values.ndim != 1 or not values.size:
-        raise ValueError(f"{name} must be a non-empty sequence of numbers, not of shape {values.shape}.")
-    if not (valid := (values >= 0) & (values <= most) & np.isfinite(values)).all():
-        i = valid.argmin()
-        raise ValueError(
-            f"{name}[{i}] == {values[i]}, must be >= 0.0 and {'finite' if most == np.inf else f'<= {most}'}."
-        )
-    return values
 
 
 class _Path(_PerColumnPenalty, _AlphaGrid):
@@ -141,7 +128,7 @@ class _CrossValidated(_AlphaGrid):
         return self._checked_fit(X, y, sample_weight, **params)
 
     def _fit(self, data: Data, **params: Any) -> Fitted:
-        penalty, stopping, ratios = self._penalty(data), self._stopping(), _sequence(self.l1_ratio, "l1_ratio", 1)
+        penalty, stopping, ratios = self._penalty(data), self._stopping(), as_sequence(self.l1_ratio, "l1_ratio", 1)
         splits, precompute = make_folds(self.cv, data, **params), getattr(self, "precompute", "auto")
         gram = demands_gram(precompute) or gram_pays(data.X, self._grid_size() * len(splits))
 

@@ -50,7 +50,7 @@ class _LarsPath(Regressor):
     method: ClassVar[str] = "lar"
 
     def _steps(self) -> int:
-        return int(min(vars(self).get("max_iter", vars(self).get("n_nonzero_coefs")), 2**60))
+        return int(min(vars(self)["max_iter" if "max_iter" in vars(self) else "n_nonzero_coefs"], 2**60))
 
     def _rule(self, problem: Problem, alpha: float) -> stepwise.Lars:
         positive = getattr(self, "positive", False)
@@ -65,8 +65,8 @@ class _LarsPath(Regressor):
         paths = stepwise.follow_each(problem, rule, self.verbose)
         if isinstance(self, LassoLars) and (reached := max(path.levels[-1] for path in paths)) > rule.lowest:
             _warn(
-                f"{type(self).__name__} reached max_iter={rule.steps} at alpha={reached / problem.weight:.3g}, short of "
-                f"alpha={alpha:.3g}. Raise max_iter, or use Lasso.",
+                f"{type(self).__name__} reached max_iter={rule.steps} at alpha={reached / problem.weight:.3g}, "
+                f"short of alpha={alpha:.3g}. Raise max_iter, or use Lasso.",
                 ConvergenceWarning,
             )
         lists: Fitted = {
@@ -222,7 +222,7 @@ class LassoLarsIC(_LarsPath):
         if self.noise_variance is None and n <= p + self.fit_intercept:
             raise ValueError(
                 f"You are using LassoLarsIC in the case where the number of samples is smaller than the number of "
-                f"features (n_samples={n}, n_features={p}), which leaves none to estimate the noise. Give noise_variance."
+                f"features (n_samples={n}, n_features={p}), so it cannot estimate the noise. Give noise_variance."
             )
         with serial_blas(data.X.size):
             problem = self._problem(data)

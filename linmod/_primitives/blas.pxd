@@ -2,7 +2,7 @@
 # Their integers have 32 bits, which any square matrix that fits in memory respects.
 
 from scipy.linalg.cython_blas cimport dsyrk, dtrsm
-from scipy.linalg.cython_lapack cimport dpotrf
+from scipy.linalg.cython_lapack cimport dgeqrt, dpotrf
 
 
 cdef inline void divide_by_transposed(int m, int n, const double* L, double* B, int stride) noexcept nogil:
@@ -22,3 +22,9 @@ cdef inline int factorise(int n, double* A, int stride) noexcept nogil:
     cdef int info
     dpotrf("L", &n, A, &stride, &info)
     return info == 0
+
+
+cdef inline void householder(int m, int n, int block, double* A, int stride, double* scratch) noexcept nogil:
+    """Put the R factor of m x n A in its upper triangle. `scratch` holds 2 block n values."""
+    cdef int info
+    dgeqrt(&m, &n, &block, A, &stride, scratch, &block, scratch + block * n, &info)

@@ -80,7 +80,7 @@ def solve_each(
             )
             return
         for i in range(*span):
-            found = solve_path(problem.target(i), terms, np.array([alpha]), l1_ratio, stopping, coefs[i, :, None])
+            found = solve_path(problem.target([i]), terms, np.array([alpha]), l1_ratio, stopping, coefs[i, :, None])
             coefs[i], outcomes[i] = found.coefs[0, :, 0], found.outcomes[0]
 
     threads = 1 if k == 1 else threads_for(k * p * 200)

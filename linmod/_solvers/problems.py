@@ -14,7 +14,19 @@ from linmod._matrix import Matrix
 MAX_GRAM = 4096  # columns; a larger Gram matrix is made only on request
 
 
-class GramProblem:
+class _Targets:
+    y_centre: Array
+    yy: Array
+    yx: Array
+
+    def target(self, targets: Array | list[int]) -> Self:
+        """The problem for some of the targets."""
+        other = copy.copy(self)
+        other.y_centre, other.yy, other.yx = self.y_centre[targets], self.yy[targets], self.yx[targets]
+        return other
+
+
+class GramProblem(_Targets):
     """`yx` is targets x features, and `yy` has each target's sum of squares."""
 
     def __init__(self, moments: Moments, centred: bool, n_samples: int) -> None:
@@ -46,7 +58,7 @@ class BatchProblem(GramProblem):
         return dense_cross(Matrix(Y), X, self.design.weights)
 
 
-class DesignProblem:
+class DesignProblem(_Targets):
     """The same quantities, with X in place of its Gram matrix."""
 
     def __init__(self, X: Matrix, Y: Array, weights: Array | None, centred: bool) -> None:
@@ -61,10 +73,9 @@ class DesignProblem:
     def correlations(self, coef: Array) -> Array:
         return self.design.correlate(self.Y - self.design.apply(coef)) if coef.any() else self.yx.T
 
-    def target(self, i: int) -> Self:
-        """The problem for one of the targets."""
-        other = copy.copy(self)
-        other.Y, other.y_centre, other.yy, other.yx = self.Y[:, [i]], self.y_centre[[i]], self.yy[[i]], self.yx[[i]]
+    def target(self, targets: Array | list[int]) -> Self:
+        other = super().target(targets)
+        other.Y = self.Y[:, targets]
         return other
 
     def agrees_with(self, gram: Array) -> bool:

@@ -81,7 +81,7 @@ def follow(problem: Problem, method: Lars | Pursuit, target: int = 0) -> Knots:
     if isinstance(problem, GramProblem):
         stretches = list(_on_gram(problem, method, target))
     else:
-        stretches = list(_Screened(problem.target(target), method))
+        stretches = list(_Screened(problem.target([target]), method))
     if isinstance(method, Pursuit):
         stretches.insert(0, Knots(np.arange(0), np.zeros((1, 0)), np.zeros((1, 0)), np.zeros(1), problem.yy[[target]]))
     used = [knots.signs.any(0) for knots in stretches]

@@ -1,0 +1,111 @@
+"""Class labels and class weights, and what fitted linear classifiers do."""
+
+from typing import Annotated, Any, ClassVar, NamedTuple
+
+import numpy as np
+
+from linmod._core.base import Data
+from linmod._core.inputs import as_weights, check_finite, check_length, is_sparse
+from linmod._core.linear import LinearModel, as_vector
+from linmod._core.metrics import accuracy
+from linmod._core.params import DICT, NONE, number, one_of
+from linmod._core.typing import Array, Input
+
+ClassWeight = Annotated[
+    Any,
+    (NONE | DICT | one_of("balanced"))(
+        "Multiplies the weights of each class's rows. 'balanced' gives all classes the same total weight."
+    ),
+]
+
+
+class Labels(NamedTuple):
+    classes: Array  # sorted
+    codes: Array  # each row's place in `classes`
+
+
+def encode(y: Array) -> Labels:
+    if y.dtype.kind in "biu" and 0 <= y.min() <= y.max() < 1024:  # counting is much faster than sorting
+        codes = y.astype(np.intp, copy=False)
+        present = np.bincount(codes) > 0
+        return Labels(np.flatnonzero(present).astype(y.dtype), codes if present.all() else (present.cumsum() - 1)[codes])
+    try:
+        return Labels(*np.unique(y, return_inverse=True))
+    except TypeError:
+        raise ValueError("Unknown label type: y mixes types that cannot be ordered, or has missing labels.") from None
+
+
+def with_class_weights(class_weight: Any, labels: Labels, weights: Array | None) -> Array | None:
+    """The rows' weights times their classes'."""
+    if class_weight is None:
+        return weights
+    if class_weight == "balanced":
+        totals = np.bincount(labels.codes, weights, len(labels.classes))
+        factors = totals.sum() / np.count_nonzero(totals) / np.where(totals > 0, totals, np.inf)
+    else:
+        classes = labels.classes.tolist()
+        if (missing := [c for c in classes if c not in class_weight]) and not class_weight.keys() <= set(classes):
+            raise ValueError(f"The classes, {missing}, are not in class_weight, whose keys are not all classes of y.")
+        for label, factor in class_weight.items():
+            if not number(0).accepts(factor):
+                raise ValueError(f"class_weight[{label!r}] must be a non-negative number, not {factor!r}.")
+        factors = np.array([class_weight.get(c, 1.0) for c in classes], float)
+    combined = factors[labels.codes] if weights is None else factors[labels.codes] * weights
+    if not combined.any():
+        raise ValueError("class_weight and sample_weight leave no row with a non-zero weight.")
+    return combined
+
+
+def as_labels(y: Input, n_samples: int) -> Array:
+    check_length(y := None if y is None else y.toarray() if is_sparse(y) else np.asarray(y), n_samples)
+    assert y is not None
+    if y.dtype.kind == "O":
+        if (missing := [i for i, label in enumerate(y.flat) if label is None or isinstance(label, float) and label != label]):
+            raise ValueError(f"y contains NaN or None at row {missing[0]}.")
+        if not isinstance(y.flat[0], str | bool | int):
+            raise ValueError(f"Unknown label type: y holds objects such as {y.flat[0]!r}.")
+    if y.dtype.kind in "fc":
+        check_finite(y, "y")
+        if y.dtype.kind == "c" or (y != np.round(y)).any():
+            raise ValueError("Unknown label type: continuous. y must hold classes, not real numbers.")
+    return y
+
+
+class Classifier(LinearModel):
+    """A linear model of classes: one score for two of them, and otherwise a score for each."""
+
+    _estimator_type: ClassVar[str] = "classifier"
+    classes_: ClassVar[Array]
+
+    def _targets(self, y: Input, n_samples: int) -> Array:
+        return as_vector(as_labels(y, n_samples), type(self).__name__)
+
+    def _labels(self, data: Data) -> Labels:
+        labels = encode(data.y)
+        if len(labels.classes) < 2:
+            raise ValueError(f"{type(self).__name__} needs two classes or more, but y has only one class: {labels.classes[0]}.")
+        return labels
+
+    def decision_function(self, X: Input) -> Array:
+        """Return each class's score. With two classes, only that of the second."""
+        scores = self._scores(X)
+        return scores[:, 0] if scores.shape[1:] == (1,) else scores
+
+    def _classify(self, scores: Array) -> Array:
+        return self.classes_[(scores > 0).astype(np.intp) if scores.ndim == 1 else scores.argmax(1)]
+
+    def predict(self, X: Input) -> Array:
+        """Return the class with the highest score."""
+        return self._classify(self.decision_function(X))
+
+    def score(self, X: Input, y: Input, sample_weight: Input = None) -> float:
+        """Return the share of rows that are classified correctly."""
+        predicted = self.predict(X)
+        return accuracy(as_labels(y, len(predicted)), predicted, as_weights(sample_weight, len(predicted)))
+
+    def __sklearn_tags__(self) -> Any:
+        from sklearn.utils import ClassifierTags
+
+        tags = super().__sklearn_tags__()
+        tags.classifier_tags = ClassifierTags()
+        return tags

@@ -1,0 +1,38 @@
+"""Preconditioned conjugate gradients, for several right-hand sides at once."""
+
+from collections.abc import Callable, Iterator
+
+import numpy as np
+
+from linmod._core.typing import Array
+
+
+def column_dots(A: Array, B: Array) -> Array:
+    return np.einsum("ik,ik->k", A, B)
+
+
+def conjugate_gradients(
+    product: Callable[[Array], Array], rhs: Array, precondition: Callable[[Array], Array]
+) -> Iterator[tuple[Array, Array, Array]]:
+    """Solve A x = rhs for each column, from 0. The caller decides when to stop.
+
+    Each step yields x and the residual, both updated in place, and twice its fall in x'A x / 2 - rhs'x.
+    """
+    x, residual = np.zeros_like(rhs), rhs.copy()
+    direction, last = np.zeros_like(rhs), np.ones(rhs.shape[1])
+    while True:
+        scaled = precondition(residual)
+        size = column_dots(residual, scaled)
+        direction *= _ratio(size, last)
+        direction += scaled
+        image = product(direction)
+        step, last = _ratio(size, column_dots(direction, image)), size
+        x += step * direction
+        image *= step
+        residual -= image
+        yield x, residual, step * size
+
+
+def _ratio(a: Array, b: Array) -> Array:
+    """0 for a column that is already solved."""
+    return np.divide(a, b, out=np.zeros_like(a), where=b > 0)
