@@ -51,6 +51,11 @@ def race(job: Job) -> dict[str, float]:
             best = np.minimum(best, job.loss(run(1e-6)))
         except ImportError:
             continue
+        except Exception as error:
+            if name == "linmod":
+                raise
+            print(f"<!-- {name} is left out: {type(error).__name__} -->")
+            continue
         results[name] = math.inf
     for name in results:
         if (tol := accurate_tolerance(job, runs[name], best)) is not None:

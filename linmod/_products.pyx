@@ -12,7 +12,7 @@ from libc.string cimport memset
 from linmod._matrix cimport Matrix
 from linmod._primitives.interrupt cimport spend
 from linmod._primitives.lines cimport (
-    Line, Lines, entries, entry, line_axpy, line_axpy_dot, line_dot, line_of, segment, stored,
+    Line, Lines, entries, entry, line_axpy, line_dot, line_of, segment, stored,
 )
 from linmod._primitives.simd cimport LANES, add_lanes, load, prefetch, splat, store, vec
 from linmod._primitives.tiles cimport (
@@ -161,6 +161,13 @@ def centre_gram(double[:, ::1] sums):
     mirror(sums[:p, :p])
 
 
+cdef inline void four_lines(const Lines* X, Window window, Line* x) noexcept nogil:
+    """The first four dense lines of a window. If it has fewer, its last is repeated."""
+    cdef Py_ssize_t i
+    for i in range(4):
+        x[i] = segment(line_of(X, min(window[0] + i, window[1] - 1)), window[2], window[3])
+
+
 cdef inline void add_four_lines(const Line* x, const double* a, double* sums, double* squares) noexcept nogil:
     """Add a[0] x[0] + ... + a[3] x[3] to `sums`, and likewise the squares unless that is NULL. x is dense."""
     cdef Line x0 = x[0], x1 = x[1], x2 = x[2], x3 = x[3]
@@ -188,12 +195,11 @@ cdef int add_dense_lines(
     cdef Line x[4]
     cdef double a[4]
     cdef double unchecked = 0
-    cdef Py_ssize_t i, j, first = window[0]
+    cdef Py_ssize_t i, first = window[0]
     while first < window[1]:
-        for i in range(4):  # a short last group repeats its last line, with weight 0
-            j = min(first + i, window[1] - 1)
-            x[i] = segment(line_of(X, j), window[2], window[3])
-            a[i] = 0 if j < first + i else weights[j] if weights else 1
+        four_lines(X, (first, window[1], window[2], window[3]), x)
+        for i in range(4):
+            a[i] = 0 if first + i >= window[1] else weights[first + i] if weights else 1
         if squares:
             add_four_lines(x, a, sums + window[2], squares + window[2])
         else:
@@ -210,17 +216,24 @@ def add_product(Matrix X, const double[:, ::1] V, double[:, ::1] out, Window win
     cdef const double* v = &V[0, 0]
     cdef double* sums = &out[0, 0]
     cdef double unchecked = 0
+    cdef double dots[4]
     cdef Line x
+    cdef Line group[4]
     first, last, start, stop = window = by_line(X, window)
     with nogil:
         if not X.sparse and not X.by_column:
             first = last
             add_dense_lines(&lines, window, v, sums, NULL)
+        while not X.sparse and first < last:
+            four_lines(&lines, (first, last, start, stop), group)
+            dot_four_lines(group, v + start, dots)
+            for i in range(min(4, last - first)):
+                sums[first + i] += dots[i]
+            spend(&unchecked, 4 * (stop - start))
+            first += 4
         for j in range(first, last):
             x = line_of(&lines, j)
-            if not X.sparse:
-                sums[j] += line_dot(segment(x, start, stop), v + start)
-            elif k == 1 and X.by_column:
+            if k == 1 and X.by_column:
                 sums[j] += line_dot(x, v)
             elif k == 1:
                 line_axpy(x, v[j], NULL, sums)
@@ -232,21 +245,53 @@ def add_product(Matrix X, const double[:, ::1] V, double[:, ::1] out, Window win
             spend(&unchecked, x.size * k)
 
 
+cdef inline void dot_four_lines(const Line* x, const double* v, double* dots) noexcept nogil:
+    """Four dense lines stream from memory faster together, and read v once."""
+    cdef Line x0 = x[0], x1 = x[1], x2 = x[2], x3 = x[3]
+    cdef vec s0 = splat(0), s1 = splat(0), s2 = splat(0), s3 = splat(0), values
+    cdef Py_ssize_t i = 0, j
+    x1.single = x2.single = x3.single = x0.single
+    x1.shifts = x2.shifts = x3.shifts = x0.shifts
+    while i + LANES <= x0.size:
+        values = load(v + i)
+        s0 += values * entries(x0, i)
+        s1 += values * entries(x1, i)
+        s2 += values * entries(x2, i)
+        s3 += values * entries(x3, i)
+        i += LANES
+    dots[0], dots[1], dots[2], dots[3] = add_lanes(s0), add_lanes(s1), add_lanes(s2), add_lanes(s3)
+    for i in range(i, x0.size):
+        for j in range(4):
+            dots[j] += v[i] * entry(x[j], i)
+
+
 def add_normal_product(
     Matrix X, const double[::1] weights, const double[::1] w, double offset, double[::1] out, Window window
 ):
-    """Add X'u and then the sum of u to `out`, for u = weights (X w + offset). Each row is read once."""
-    cdef Py_ssize_t i, last = window[1] - 1
+    """Add X'u and then the sum of u to `out`, for u = weights (X w + offset). Each row is fetched once."""
+    cdef Py_ssize_t i, first = window[0], count, group = 1 if X.sparse else 4
     cdef Lines lines = X.lines
-    cdef double u, total = 0, unchecked = 0
-    cdef Line x
+    cdef double total = 0, unchecked = 0
+    cdef double u[4]
+    cdef Line x[4]
     with nogil:
-        u = line_dot(line_of(&lines, window[0]), &w[0])
-        for i in range(window[0], window[1]):
-            x, u = line_of(&lines, i), (u + offset) * (1 if weights is None else weights[i])
-            total += u
-            u = line_axpy_dot(x, u, &out[0], line_of(&lines, min(i + 1, last)), &w[0])
-            spend(&unchecked, 2 * x.size)
+        while first < window[1]:
+            count = min(group, window[1] - first)
+            if X.sparse:
+                x[0] = line_of(&lines, first)
+                u[0] = line_dot(x[0], &w[0])
+            else:
+                four_lines(&lines, (first, window[1], 0, lines.length), x)
+                dot_four_lines(x, &w[0], u)
+            for i in range(group):
+                u[i] = 0 if i >= count else (u[i] + offset) * (1 if weights is None else weights[first + i])
+                total += u[i]
+            if X.sparse:
+                line_axpy(x[0], u[0], NULL, &out[0])
+            else:
+                add_four_lines(x, u, &out[0], NULL)
+            spend(&unchecked, 8 * x[0].size)
+            first += group
         out[lines.length] += total
 
 

@@ -14,7 +14,7 @@ cython = [
 ]
 c_args = cc.get_supported_arguments(
   '-fno-math-errno', '-fno-trapping-math', '-ffp-contract=fast', '-fno-loop-unroll-and-jam',
-  '-Wno-unused-function', '-Wno-discarded-qualifiers', '-Wno-array-bounds',
+  '-Wno-unused-function', '-Wno-discarded-qualifiers', '-Wno-array-bounds', '-Wno-maybe-uninitialized',
 )
 common = {
   'dependencies': cc.find_library('m', required: false),

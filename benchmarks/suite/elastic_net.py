@@ -44,9 +44,13 @@ def path_solvers(X: Any, y: np.ndarray, alphas: np.ndarray, l1_ratio: float, int
 
         control = FastNetControl(thresh=tol, maxit=100 * MANY, fdev=0, devmax=1)
         fit = GaussNet(
-            lambda_values=alphas, alpha=l1_ratio, fit_intercept=intercept, standardize=False, control=control
+            lambda_values=alphas.astype(float),
+            alpha=l1_ratio,
+            fit_intercept=intercept,
+            standardize=False,
+            control=control,
         )
-        fit.fit(by_column(), y)
+        fit.fit(by_column().astype(float, copy=False), y.astype(float))
         return fit.coefs_.T, fit.intercepts_
 
     return {"adelie": run_adelie, "glmnet": run_glmnet}
@@ -65,7 +69,7 @@ def lasso(X: Any, y: np.ndarray, share: float, weighted: bool = False) -> Job:
     job.slack = 1e-5 if X.dtype == np.float32 else 1e-6
     if not weighted:
         job.variants = {name: (name, {"max_iter": 500}) for name in ("celer", "skglm")}
-        job.others = path_solvers(X, y, alpha * np.geomspace(1 / share, 1, 8), 1, True)
+        job.others = path_solvers(X, y, alpha * np.geomspace(1 / share, 1, 8, dtype=X.dtype), 1, True)
     if X.shape[0] > X.shape[1] and not sp.issparse(X):
         job.variants |= scikit_learn_with(precompute=True)
     return job

@@ -4,8 +4,8 @@ from collections.abc import Callable
 
 import numpy as np
 
+from . import direct, stepwise
 from . import elastic_net as enet
-from . import stepwise
 from .data import gaussian, regression, text
 from .job import Job
 
@@ -33,4 +33,19 @@ PROBLEMS: dict[str, Callable[[], Job]] = {
     "lars/omp-tall": lambda: stepwise.omp(*regression(gaussian(20_000, 500), 50), 50),
     "lars/omp-batch": lambda: stepwise.omp(*regression(gaussian(128, 512), 100, 4000), 12),
     "lars/lasso-batch": lambda: stepwise.lasso_batch(*regression(gaussian(128, 512), 10, 1500), 1.5),
+    "direct/ols-tall": lambda: direct.ridge(*regression(gaussian(300_000, 60), 60), 0),
+    "direct/ols-fortran": lambda: direct.ridge(*regression(gaussian(40_000, 250, 0.5, "F"), 100), 0),
+    "direct/ols-ill-conditioned": lambda: direct.ridge(*regression(gaussian(100_000, 60, 1 - 1e-10), 60), 0),
+    "direct/ols-small": lambda: direct.ridge(*regression(gaussian(500, 10), 10), 0),
+    "direct/ridge-tall": lambda: direct.ridge(*regression(gaussian(40_000, 400), 400), 1),
+    "direct/ridge-wide": lambda: direct.ridge(*regression(gaussian(800, 16_000), 400), 50),
+    "direct/ridge-sparse": lambda: direct.ridge(*regression(text(80_000, 40_000, 50), 4000), 1),
+    "direct/ridge-cv": lambda: direct.same("RidgeCV", *regression(gaussian(25_000, 200), 200), np.logspace(-3, 3, 20)),
+    "direct/ridge-cv-wide": lambda: direct.same(
+        "RidgeCV", *regression(gaussian(600, 8000), 200), np.logspace(0, 5, 20)
+    ),
+    "direct/bayesian": lambda: direct.same("BayesianRidge", *regression(gaussian(25_000, 200), 200)),
+    "direct/ard": lambda: direct.same("ARDRegression", *regression(gaussian(6000, 250), 25)),
+    "direct/polynomial": lambda: direct.polynomial(gaussian(40_000, 14), 3),
+    "direct/polynomial-sparse": lambda: direct.polynomial(text(25_000, 3000, 25), 2),
 }

@@ -28,7 +28,9 @@ def encode(y: Array) -> Labels:
     if y.dtype.kind in "biu" and 0 <= y.min() <= y.max() < 1024:  # counting is much faster than sorting
         codes = y.astype(np.intp, copy=False)
         present = np.bincount(codes) > 0
-        return Labels(np.flatnonzero(present).astype(y.dtype), codes if present.all() else (present.cumsum() - 1)[codes])
+        return Labels(
+            np.flatnonzero(present).astype(y.dtype), codes if present.all() else (present.cumsum() - 1)[codes]
+        )
     try:
         return Labels(*np.unique(y, return_inverse=True))
     except TypeError:
@@ -60,7 +62,9 @@ def as_labels(y: Input, n_samples: int) -> Array:
     check_length(y := None if y is None else y.toarray() if is_sparse(y) else np.asarray(y), n_samples)
     assert y is not None
     if y.dtype.kind == "O":
-        if (missing := [i for i, label in enumerate(y.flat) if label is None or isinstance(label, float) and label != label]):
+        if missing := [
+            i for i, label in enumerate(y.flat) if label is None or (isinstance(label, float) and label != label)
+        ]:
             raise ValueError(f"y contains NaN or None at row {missing[0]}.")
         if not isinstance(y.flat[0], str | bool | int):
             raise ValueError(f"Unknown label type: y holds objects such as {y.flat[0]!r}.")
@@ -83,7 +87,9 @@ class Classifier(LinearModel):
     def _labels(self, data: Data) -> Labels:
         labels = encode(data.y)
         if len(labels.classes) < 2:
-            raise ValueError(f"{type(self).__name__} needs two classes or more, but y has only one class: {labels.classes[0]}.")
+            raise ValueError(
+                f"{type(self).__name__} needs two classes or more, but y has only one class: {labels.classes[0]}."
+            )
         return labels
 
     def decision_function(self, X: Input) -> Array:

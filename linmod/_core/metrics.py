@@ -12,7 +12,9 @@ from linmod._core.typing import Array, Input
 
 Scorer = Callable[[Any, Input, Array, Array | None], float]  # from a model, X, y and weights
 _NAME = Kind("a scorer's name", lambda value: isinstance(value, str))
-Scoring = Annotated[Any, (NONE | _NAME | CALLABLE)("What to maximise: one of scikit-learn's names, or scorer(model, X, y).")]
+Scoring = Annotated[
+    Any, (NONE | _NAME | CALLABLE)("What to maximise: one of scikit-learn's names, or scorer(model, X, y).")
+]
 
 
 def r2(y: Array, predicted: Array, weights: Array | None) -> float:
@@ -47,7 +49,9 @@ _SCORERS: dict[str, Scorer] = {
     "r2": _of_predictions(r2),
     "accuracy": _of_predictions(accuracy),
     "neg_mean_squared_error": _of_predictions(lambda y, f, w: -_mean((y - f) ** 2, w)),
-    "neg_root_mean_squared_error": _of_predictions(lambda y, f, w: -float(np.mean(np.average((y - f) ** 2, 0, w) ** 0.5))),
+    "neg_root_mean_squared_error": _of_predictions(
+        lambda y, f, w: -float(np.mean(np.average((y - f) ** 2, 0, w) ** 0.5))
+    ),
     "neg_mean_absolute_error": _of_predictions(lambda y, f, w: -_mean(np.abs(y - f), w)),
     "neg_log_loss": _log_loss,
 }
@@ -59,13 +63,17 @@ def make_scorer(scoring: Any) -> Scorer:
         if scoring in _SCORERS:
             return _SCORERS[scoring]
         if not find_spec("sklearn"):
-            raise ValueError(f"Without scikit-learn, scoring must be a callable or one of {sorted(_SCORERS)}, not {scoring!r}.")
+            raise ValueError(
+                f"Without scikit-learn, scoring must be a callable or one of {sorted(_SCORERS)}, not {scoring!r}."
+            )
         from sklearn.metrics import get_scorer
 
         scoring = get_scorer(scoring)
     takes_weights = "sample_weight" in inspect.signature(scoring).parameters
 
     def score(model: Any, X: Input, y: Array, weights: Array | None) -> float:
-        return float(scoring(model, X, y, **({"sample_weight": weights} if takes_weights and weights is not None else {})))
+        return float(
+            scoring(model, X, y, **({"sample_weight": weights} if takes_weights and weights is not None else {}))
+        )
 
     return score

@@ -62,7 +62,9 @@ class Design:
     def copy_rows(self, rows: slice, out: Array) -> None:
         """Write some centred rows, unweighted."""
         values = self.X.source[rows]
-        np.subtract(values.toarray() if self.X.sparse else values, 0.0 if self.X.shift is None else self.X.shift, out=out)
+        np.subtract(
+            values.toarray() if self.X.sparse else values, 0.0 if self.X.shift is None else self.X.shift, out=out
+        )
 
     def weigh(self, V: Array) -> Array:
         return V if self.weights is None else V * self.weights[:, None]
@@ -84,7 +86,9 @@ class Design:
         X = self.X
         if X.by_column or W.shape[1] > 1:
             return self.correlate(self.apply(W))
-        product = normal_product(X, self.weights, W[:, 0], 0.0 if not X.sparse or X.shift is None else -np.einsum("p,p", X.shift, W[:, 0]))
+        product = normal_product(
+            X, self.weights, W[:, 0], 0.0 if not X.sparse or X.shift is None else -np.einsum("p,p", X.shift, W[:, 0])
+        )
         return product[:-1, None] - (X.shift[:, None] * product[-1] if X.sparse and X.shift is not None else 0)
 
 

@@ -1,5 +1,6 @@
 """Passes over a Matrix, shared between threads."""
 
+import math
 from collections.abc import Callable
 from functools import partial
 from itertools import pairwise
@@ -25,10 +26,14 @@ def aligned(rows: int, columns: int, dtype: Any = float) -> Array:
 
 
 def _cleared(shape: tuple[int, ...]) -> Array:
-    """Zeros, written now. Adding to the lazy pages of `np.zeros` would fault twice on each."""
-    out = np.empty(shape)
-    out.fill(0)
-    return out
+    """Zeros for a kernel to add to.
+
+    They are written now, since the lazy pages of `np.zeros` would fault twice. The margins keep another thread's
+    array out of their cache lines.
+    """
+    padded = np.empty(math.prod(shape) + 128)
+    padded.fill(0)
+    return padded[64:-64].reshape(shape)
 
 
 def sum_over_rows(kernel: Kernel, shape: tuple[int, ...], n: int, p: int, threads: int) -> Array:

@@ -17,7 +17,7 @@ from linmod.exceptions import ConvergenceWarning, _warn
 class _Bayesian(Regressor):
     max_iter: MaxIter = 300
     tol: Annotated[
-        float, number(0)("Stop when the coefficients' total change is under this, and under this share of their sum.")
+        float, number(0)("Stop when the coefficients' total change is under this; relatively, in extreme units.")
     ] = 1e-3
     alpha_1: Annotated[float, number(0)("The shape of the Gamma prior on the noise's precision.")] = 1e-6
     alpha_2: Annotated[float, number(0)("The rate of that prior.")] = 1e-6
@@ -88,9 +88,12 @@ class BayesianRidge(_Bayesian):
         The columns' centres, and ones.
     """
 
-    alpha_init: Annotated[float | None, (NONE | number(0))("The noise's first precision. None means 1 / var(y).")] = None
+    alpha_init: Annotated[float | None, (NONE | number(0))("The noise's first precision. None means 1 / var(y).")] = (
+        None
+    )
     lambda_init: Annotated[
-        float | None, (NONE | number(0))("The weights' first precision. None means 1, or less if that outweighs the data.")
+        float | None,
+        (NONE | number(0))("The weights' first precision. None means 1, or less if that outweighs the data."),
     ] = None
 
     def fit(self, X: Input, y: Input, sample_weight: Input = None) -> Self:

@@ -66,7 +66,9 @@ class PolynomialFeatures(Estimator):
     def _fit(self, data: Data, **options: Any) -> Fitted:
         degrees = tuple(self.degree) if ARRAY.accepts(self.degree) else (0, self.degree)
         if len(degrees) != 2 or not all(map(integer(0).accepts, degrees)) or degrees[0] > degrees[1]:
-            raise ValueError(f"degree={self.degree} must be (min_degree, max_degree), with 0 <= min_degree <= max_degree.")
+            raise ValueError(
+                f"degree={self.degree} must be (min_degree, max_degree), with 0 <= min_degree <= max_degree."
+            )
         if degrees[1] == 0 and not self.include_bias:
             raise ValueError("Setting degree to zero and include_bias to False would result in an empty output array.")
         check_finite(data.X.source, "X")
@@ -101,7 +103,9 @@ class PolynomialFeatures(Estimator):
             raise ValueError(f"input_features should have length equal to number of features ({p}), got {len(names)}")
         check_room("The list of names", (vars(self)["n_output_features_"],), 64)
         terms = (Counter(term).items() for term in monomials)
-        return np.array([" ".join(f"{names[j]}^{k}" if k > 1 else f"{names[j]}" for j, k in t) or "1" for t in terms], object)
+        return np.array(
+            [" ".join(f"{names[j]}^{k}" if k > 1 else f"{names[j]}" for j, k in t) or "1" for t in terms], object
+        )
 
     def set_output(self, *, transform: str | None = None) -> Self:
         """Make `transform` return a "pandas" or "polars" frame, or by "default" an array."""
@@ -136,7 +140,7 @@ class PolynomialFeatures(Estimator):
         return _Plan(lowest, degree, distinct, bias, moves, widest, skipped)
 
     def _dense(self, X: Array) -> Array:
-        n, width = shape = len(X), vars(self)["n_output_features_"]
+        n, _ = shape = len(X), vars(self)["n_output_features_"]
         check_room("The output", shape, X.itemsize)
         plan, out = self._plan(X.shape[1], np.zeros((1, 1), np.int64)), np.empty(shape, X.dtype, self.order)  # type: ignore[call-overload]
 
@@ -157,7 +161,9 @@ class PolynomialFeatures(Estimator):
         rows, (n, p), width = stored_by(X, column=False), X.shape, vars(self)["n_output_features_"]
         lowest, degree, distinct, bias = vars(self)["_terms"]
         lengths, places = np.unique(np.diff(rows.source.indptr), return_inverse=True)
-        sizes = [bias + _count(m, degree, distinct) - _count(m, min(lowest - 1, degree), distinct) for m in lengths.tolist()]
+        sizes = [
+            bias + _count(m, degree, distinct) - _count(m, min(lowest - 1, degree), distinct) for m in lengths.tolist()
+        ]
         total = sum(size * count for size, count in zip(sizes, np.bincount(places).tolist(), strict=True))
         index = np.dtype(np.int32 if max(total, _count(p, degree, distinct)) < 2**31 - 1 else np.int64)
         check_room("The output", (total,), X.source.dtype.itemsize + index.itemsize)
@@ -167,7 +173,9 @@ class PolynomialFeatures(Estimator):
         kernel = _backend.polynomial.expand_rows
         parallel(lambda s: kernel(rows, *s, plan, values, columns, starts[s[0]]), spans(n, 4 * threads), threads)
         sparse = _backend.sparse
-        result = (sparse.csr_matrix if sparse.isspmatrix(X.source) else sparse.csr_array)((values, columns, starts), (n, width))
+        result = (sparse.csr_matrix if sparse.isspmatrix(X.source) else sparse.csr_array)(
+            (values, columns, starts), (n, width)
+        )
         return result.tocsc() if X.by_column else result
 
     def __sklearn_tags__(self) -> Any:

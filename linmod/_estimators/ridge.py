@@ -89,8 +89,10 @@ class _Ridge(LinearModel):
         if not 0 <= alphas.min() <= alphas.max() < np.inf:
             raise ValueError(f"alpha must be finite and non-negative, not {self.alpha}.")
         problem = LeastSquares(data)
-        fits = solve_ridge(problem, alphas.repeat(k // len(alphas)), self.solver, self.positive, Limits(self.tol, self.max_iter))
-        n_iter = np.array([fit.n_iter for fit in fits]) if self.solver in ("lsqr", "sparse_cg", "lbfgs") else None
+        fits = solve_ridge(
+            problem, alphas.repeat(k // len(alphas)), self.solver, self.positive, Limits(self.tol, self.max_iter)
+        )
+        n_iter = None if self.solver in ("cholesky", "svd") else np.array([max(fit.n_iter, 1) for fit in fits])
         return fitted_ridge(self, data, problem, fits, k == 1) | {"n_iter_": n_iter, "solver_": fits[0].solver}
 
 
@@ -104,20 +106,20 @@ class Ridge(_Ridge, Regressor):
     coef_ : ndarray of shape (n_features,) or (n_targets, n_features)
     intercept_ : float or ndarray of shape (n_targets,)
     n_iter_ : None or ndarray of shape (n_targets,)
-        Given when `solver` names an iterative method.
+        None if `solver` names a factorisation. One that "auto" chose counts as 1.
     solver_ : str
         The method that was used.
     """
 
 
 class _SignedTargets(Classifier):
-    """Classification as regression on +1 and -1. A 2-D y of zeros and ones gives each row several labels."""
+    """Classification as regression on +1 and -1. A 2-D y of two values gives each row the labels where it is positive."""
 
     class_weight: ClassWeight = None
 
     def _targets(self, y: Input, n_samples: int) -> Array:
         y = as_labels(y, n_samples)
-        multilabel = y.ndim == 2 and y.shape[1] > 1 and y.dtype.kind in "biuf" and np.isin(y, (0, 1)).all()
+        multilabel = y.ndim == 2 and y.shape[1] > 1 and y.dtype.kind in "biuf" and len(np.unique(y)) <= 2
         return y if multilabel else as_vector(y, type(self).__name__)
 
     def _regression(self, data: Data) -> tuple[Data, Fitted]:

@@ -44,9 +44,11 @@ class _RidgeCV(LinearModel):
                 if not alphas.all():
                     raise ValueError(f"alphas[{alphas.argmin()}] == 0, must be > 0.0 for leave-one-out.")
                 spectrum = Spectrum(problem, alphas.min(), getattr(self, "gcv_mode", None) == "svd")
-                scores = self._leave_one_out(data, spectrum, alphas, per_target and k > 1, fitted)
+                scores = self._leave_one_out(data, spectrum, alphas, per_target and signed.y.ndim == 2, fitted)
             elif self.store_cv_results or per_target:
-                raise ValueError(f"cv!=None and {'alpha_per_target' if per_target else 'store_cv_results'}=True are incompatible")
+                raise ValueError(
+                    f"cv!=None and {'alpha_per_target' if per_target else 'store_cv_results'}=True are incompatible"
+                )
             else:
                 spectrum, scores = None, self._validate(data, alphas, fitted, params)
             best = np.nan_to_num(scores, nan=-np.inf).argmax(-1)
@@ -54,7 +56,8 @@ class _RidgeCV(LinearModel):
                 fitted |= linear_attributes(signed, spectrum.coef(alphas[best]).T, *problem.centres, k == 1)
             else:
                 fitted |= self._fit_at(signed, problem, alphas[best])
-        return fitted | {"alpha_": alphas[best], "best_score_": np.take_along_axis(scores, best[..., None], -1)[..., 0][()]}
+        chosen, score = alphas[best], np.take_along_axis(scores, best[..., None], -1)[..., 0][()]
+        return fitted | {"alpha_": chosen if k > 1 else np.ravel(chosen)[0], "best_score_": score}
 
     def _fit_at(self, data: Data, problem: LeastSquares, alpha: float) -> Fitted:
         fits = solve_ridge(problem, np.full(data.Y.shape[1], alpha), "auto", False, Limits(1e-6))
@@ -74,7 +77,11 @@ class _RidgeCV(LinearModel):
         totals = {}
 
         def use(rows: slice, residuals: Array) -> None:
-            values = problem.Y[rows, :, None] - residuals if self.scoring else (residuals * problem.row_scale[rows, None]) ** 2
+            values = (
+                problem.Y[rows, :, None] - residuals
+                if self.scoring
+                else (residuals * problem.row_scale[rows, None]) ** 2
+            )
             totals[rows.start] = values.sum(0)
             if results is not None:
                 results[rows] = values
@@ -83,7 +90,9 @@ class _RidgeCV(LinearModel):
             raise ValueError("Leave-one-out needs at least 2 samples, but n_samples=1.")
         spectrum.leave_one_out(alphas, use)
         if self.store_cv_results and results is not None:
-            fitted["cv_results_"] = (results[:, 0] if data.y.ndim == 1 and "classes_" not in fitted else results).astype(data.X.source.dtype)
+            fitted["cv_results_"] = (
+                results[:, 0] if data.y.ndim == 1 and "classes_" not in fitted else results
+            ).astype(data.X.source.dtype)
         if not self.scoring or results is None:
             errors = np.sum([totals[start] for start in sorted(totals)], 0) / n
             return -errors if per_target else -errors.mean(0)
@@ -103,7 +112,11 @@ class _RidgeCV(LinearModel):
             train = self._regression(data._replace(weights=fold.train_weights(data.weights, len(data.y))))[0]
             problem, flat = LeastSquares(train), train.Y.shape[1] == 1
             spectrum = Spectrum(problem, alphas.min()) if len(alphas) > 8 and min(data.X.shape) <= MAX_GRAM else None
-            test = data.X.source[fold.test], data.y[fold.test], None if data.weights is None else data.weights[fold.test]
+            test = (
+                data.X.source[fold.test],
+                data.y[fold.test],
+                None if data.weights is None else data.weights[fold.test],
+            )
             for i, alpha in enumerate(alphas):
                 if spectrum:
                     found = linear_attributes(train, spectrum.coef(alpha).T, *problem.centres, flat)

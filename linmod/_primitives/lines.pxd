@@ -140,26 +140,3 @@ cdef inline double dense_axpy_dot(Line x, double a, const double* weights, doubl
         rest += v[i] * entry(y, i)
         i += 1
     return add_lanes(low + high) + rest
-
-
-cdef inline double line_axpy_dot(Line x, double a, double* v, Line y, const double* w) noexcept nogil:
-    """v += a x, and return y'w. If dense, y streams in from memory while x is read from cache."""
-    if x.indices:
-        line_axpy(x, a, NULL, v)
-        return line_dot(y, w)
-    cdef vec low = splat(0), high = splat(0)
-    cdef double rest = 0
-    cdef Py_ssize_t i = 0, j
-    y.single, y.shifts = x.single, x.shifts
-    while i + 2 * LANES <= x.size:
-        j = i + LANES
-        low += load(w + i) * entries(y, i)
-        high += load(w + j) * entries(y, j)
-        store(v + i, load(v + i) + splat(a) * entries(x, i))
-        store(v + j, load(v + j) + splat(a) * entries(x, j))
-        i += 2 * LANES
-    while i < x.size:
-        rest += w[i] * entry(y, i)
-        v[i] += a * entry(x, i)
-        i += 1
-    return add_lanes(low + high) + rest

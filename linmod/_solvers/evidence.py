@@ -10,7 +10,7 @@ from linmod._core.memory import check_room
 from linmod._core.threads import checkpoint
 from linmod._core.typing import Array
 from linmod._solvers.direct import LeastSquares
-from linmod._solvers.factors import EPS, equilibrate
+from linmod._solvers.factors import EPS, equilibrate, r_factor
 from linmod._solvers.roots import reduced_rows
 from linmod._solvers.spectrum import Spectrum
 
@@ -36,13 +36,14 @@ class Settings(NamedTuple):
     max_iter: int
 
     def log_evidence(self, n: float, noise: float, precisions: Array | float, misfit: float, log_ratio: float) -> float:
-        """`misfit` is noise |r|² + w' precisions w, and `log_ratio` the log of det(posterior) / det(prior) precision."""
+        """`misfit` is noise |r|² + w' precisions w; `log_ratio` is the log of det(posterior / prior precision)."""
         likelihood = (n * math.log(noise / (2 * math.pi)) - misfit - log_ratio) / 2
         return likelihood + self.noise.log_density(noise) + self.weights.log_density(precisions)
 
     def is_settled(self, coef: Array, last: Array | None) -> bool:
-        """`tol` is absolute, or relative for coefficients that are small in these units."""
-        return last is not None and bool(np.abs(coef - last).sum() <= self.tol * min(np.abs(coef).sum(), 1))
+        """`tol` is absolute while the coefficients sum to between 1 and 1000, and relative beyond."""
+        size = np.abs(coef).sum()
+        return last is not None and bool(np.abs(coef - last).sum() <= self.tol * np.clip(1, size / 1000, size))
 
 
 class Posterior(NamedTuple):
@@ -59,15 +60,21 @@ def _first_noise(problem: LeastSquares) -> float:
     return 1 / (float(problem.targets.variance[0]) or EPS)
 
 
-def bayesian_ridge(problem: LeastSquares, settings: Settings, noise: float | None, precision: float | None) -> Posterior:
+def _first_precision(of_data: Array) -> Array:
+    """1, unless that would outweigh the data so far as to hold the weights at 0 for good."""
+    return np.where((of_data > 0) & (of_data < 1e-5), of_data, 1.0)
+
+
+def bayesian_ridge(
+    problem: LeastSquares, settings: Settings, noise: float | None, precision: float | None
+) -> Posterior:
     """All weights share one precision, so in the basis of singular vectors every step is diagonal."""
     p = problem.X.shape[1]
     check_room("sigma_", (p, p), 8)
     spectrum, n = Spectrum(problem), problem.targets.total_weight
     squares, z, V = spectrum.squares, spectrum.projections[:, 0], spectrum.right()
     noise = noise or _first_noise(problem)
-    # A prior that outweighs the data would hold the weights at 0 for good.
-    precision = precision or min(1.0, noise * squares.sum() / p) or 1.0
+    precision = precision or float(_first_precision(noise * squares.sum() / p))
     scores, last, settled = [], None, False
     for n_iter in range(settings.max_iter + 1):
         checkpoint()
@@ -79,7 +86,10 @@ def bayesian_ridge(problem: LeastSquares, settings: Settings, noise: float | Non
         if settled or n_iter == settings.max_iter:
             break
         degrees = (noise * squares / posterior).sum()
-        precision, noise = float(settings.weights.update(degrees, size)), float(settings.noise.update(n - degrees, error))
+        precision, noise = (
+            float(settings.weights.update(degrees, size)),
+            float(settings.noise.update(n - degrees, error)),
+        )
         settled, last = settings.is_settled(coef, last), coef
     if len(squares) == p:
         covariance = (V / posterior) @ V.T
@@ -98,7 +108,7 @@ def relevance_determination(problem: LeastSquares, settings: Settings, threshold
         rows = reduced_rows(problem.design, problem.centred_targets(), problem.centred)
         R, z, rest = rows[:, :p], rows[:, p], 0.0
     noise = _first_noise(problem)
-    precisions = np.clip(noise * (R**2).sum(0), 1e-150, 1)
+    precisions = _first_precision(noise * (R**2).sum(0))
     kept, scores, last, settled = np.arange(p), [], None, False
     for n_iter in range(settings.max_iter + 1):
         checkpoint()
@@ -116,7 +126,9 @@ def relevance_determination(problem: LeastSquares, settings: Settings, threshold
         noise = float(settings.noise.update(n - degrees.sum(), error))
         kept, coef[precisions >= threshold] = np.flatnonzero(precisions < threshold), 0
         settled, last = settings.is_settled(coef, last), coef
-    return Posterior(coef, covariance / prior / prior[:, None], noise, precisions, scores[1:], n_iter, settled or not len(kept))
+    return Posterior(
+        coef, covariance / prior / prior[:, None], noise, precisions, scores[1:], n_iter, settled or not len(kept)
+    )
 
 
 def _standard_posterior(A: Array, z: Array, with_covariance: bool) -> tuple[Array, Array, float, Array]:
@@ -131,7 +143,7 @@ def _standard_posterior(A: Array, z: Array, with_covariance: bool) -> tuple[Arra
     scaled, scale = equilibrate(B.T @ B, 1.0)
     T, failed = lapack.dpotrf(scaled, overwrite_a=True)
     if failed or T.diagonal().min() < 1e-4:
-        T = np.linalg.qr(np.vstack([B, np.eye(len(scale))]) / scale, "r")
+        T = r_factor(np.vstack([B, np.eye(len(scale))]) / scale)
     log_det = 2 * float(np.log(np.abs(T.diagonal()) * scale).sum())
     half = lapack.dtrtri(T, overwrite_c=True)[0] / scale[:, None]  # the inverse is half half'
     if columns <= rows:

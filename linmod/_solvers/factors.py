@@ -45,6 +45,10 @@ def solve_upper(R: Array, B: Array, transposed: bool = False) -> Array:
     return _backend.linalg.solve_triangular(R, B, int(transposed), check_finite=False) if len(R) else B
 
 
+def r_factor(A: Array) -> Array:
+    return np.asarray(np.linalg.qr(A, "r"))
+
+
 def graded_qr(A: Array) -> Array:
     """An orthonormal basis of A's columns, accurate in each row however their sizes differ (Cox and Higham, 1998)."""
     order = np.argsort(-np.abs(A).max(1), kind="stable")

@@ -54,7 +54,11 @@ def _automatic(problem: LeastSquares, alpha: float, targets: Array, limits: Limi
     side = min(problem.X.shape)
     if not _is_small(problem):
         fit = _by_cg(problem, alpha, targets, limits)
-        return fit if fit.converged or limits.max_iter or side > 2 * MAX_GRAM else _by_cholesky(problem, alpha, targets, limits)
+        return (
+            fit
+            if fit.converged or limits.max_iter or side > 2 * MAX_GRAM
+            else _by_cholesky(problem, alpha, targets, limits)
+        )
     # A Gram matrix costs about side / 32 passes, and a well-conditioned problem needs fewer.
     if side >= 700 and alpha and len(targets) == 1 and not problem.X.sparse:
         fit = _by_cg(problem, alpha, targets, Limits(min(limits.tol, 1e-6), side // 32), hasty=True)
@@ -109,10 +113,14 @@ def _by_cg(problem: LeastSquares, alpha: float, targets: Array, limits: Limits, 
     return Fit(coef, "sparse_cg", len(falls) - 1, False)
 
 
-def _scaled_operator(problem: LeastSquares, alpha: float) -> tuple[Array, Callable[[Array], Array], Callable[[Array], Array]]:
-    """[X; sqrt(alpha) I] with unit columns: their scale, its product with a vector, and its transpose's."""
+def _scaled_operator(
+    problem: LeastSquares, alpha: float
+) -> tuple[Array, Callable[[Array], Array], Callable[[Array], Array]]:
+    """[X; sqrt(alpha) I] with columns of about unit norm: their scale, its product with a vector, and its transpose's."""
     design, n = problem.design, len(problem.Y)
     scale = np.sqrt(design.squares + alpha)
+    if scale.max() < 100 * scale.min(initial=np.inf, where=scale > 0):  # one scale keeps the solution's norm least
+        scale[:] = scale.max()
     scale[scale == 0] = 1
 
     def forward(v: Array) -> Array:
@@ -124,7 +132,9 @@ def _scaled_operator(problem: LeastSquares, alpha: float) -> tuple[Array, Callab
     return scale, forward, backward
 
 
-def _each_scaled(problem: LeastSquares, alpha: float, targets: Array, name: str, solve: Callable[..., tuple[Array, int, bool]]) -> Fit:
+def _each_scaled(
+    problem: LeastSquares, alpha: float, targets: Array, name: str, solve: Callable[..., tuple[Array, int, bool]]
+) -> Fit:
     """Run a SciPy solver on the scaled operator, for each target scaled to unit norm."""
     scale, forward, backward = _scaled_operator(problem, alpha)
     Y, sizes = problem.row_scale * problem.centred_targets(targets), np.sqrt(problem.targets.squares[targets])
@@ -134,7 +144,9 @@ def _each_scaled(problem: LeastSquares, alpha: float, targets: Array, name: str,
 
 
 def _by_lsqr(problem: LeastSquares, alpha: float, targets: Array, limits: Limits) -> Fit:
-    def solve(forward: Callable[[Array], Array], backward: Callable[[Array], Array], side: Array) -> tuple[Array, int, bool]:
+    def solve(
+        forward: Callable[[Array], Array], backward: Callable[[Array], Array], side: Array
+    ) -> tuple[Array, int, bool]:
         p, tol, linalg = problem.X.shape[1], limits.tol / 100, _backend.sparse_linalg
         operator = linalg.LinearOperator((len(side), p), forward, backward, dtype=float)
         found = linalg.lsqr(operator, side, atol=tol, btol=tol, conlim=0, iter_lim=limits.max_iter or 1000 + 2 * p)
@@ -144,14 +156,18 @@ def _by_lsqr(problem: LeastSquares, alpha: float, targets: Array, limits: Limits
 
 
 def _by_lbfgs(problem: LeastSquares, alpha: float, targets: Array, limits: Limits) -> Fit:
-    def solve(forward: Callable[[Array], Array], backward: Callable[[Array], Array], side: Array) -> tuple[Array, int, bool]:
+    def solve(
+        forward: Callable[[Array], Array], backward: Callable[[Array], Array], side: Array
+    ) -> tuple[Array, int, bool]:
         def objective(v: Array) -> tuple[float, Array]:
             residual = forward(v) - side
             return residual @ residual / 2, backward(residual)
 
         options = {"gtol": limits.tol / 100, "ftol": 0, "maxiter": limits.max_iter or 15_000}
         start, bounds = np.zeros(problem.X.shape[1]), _backend.optimize.Bounds(0)
-        found = _backend.optimize.minimize(objective, start, method="L-BFGS-B", jac=True, bounds=bounds, options=options)
+        found = _backend.optimize.minimize(
+            objective, start, method="L-BFGS-B", jac=True, bounds=bounds, options=options
+        )
         return found.x, found.nit, found.status != 1
 
     return _each_scaled(problem, alpha, targets, "lbfgs", solve)
@@ -171,7 +187,10 @@ def _positive(problem: LeastSquares, alpha: float, targets: Array, limits: Limit
         scale = np.linalg.norm(A, axis=0)
         scale[scale == 0] = 1
         sides = np.vstack([root.z[:, targets], np.zeros((len(A) - len(root.R), len(targets)))]).T
-        coef = [_backend.optimize.nnls(A / scale, side / (size := np.linalg.norm(side) or 1), maxiter=50 * p)[0] * size for side in sides]
+        coef = [
+            _backend.optimize.nnls(A / scale, side / (size := np.linalg.norm(side) or 1), maxiter=50 * p)[0] * size
+            for side in sides
+        ]
         return Fit(np.transpose(coef) / scale[:, None], "active-set")
     with serial_blas(problem.X.size):
         terms = Penalty(lower=0.0).terms(form.squares, form.variance)

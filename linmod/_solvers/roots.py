@@ -9,7 +9,7 @@ from linmod import _backend
 from linmod._core.threads import checkpoint, limit_blas, parallel, spans, threads_for
 from linmod._core.typing import Array
 from linmod._design.design import Design
-from linmod._solvers.factors import EPS, equilibrate, graded_qr, solve_upper
+from linmod._solvers.factors import EPS, equilibrate, graded_qr, r_factor, solve_upper
 from linmod._solvers.problems import GramProblem
 
 
@@ -34,7 +34,7 @@ class Root(NamedTuple):
         stacked = np.zeros((rank * (1 + (alpha > 0)), rank + len(targets)))
         stacked[:rank, :rank], stacked[:rank, rank:] = self.square(), self.z[:, targets]
         np.fill_diagonal(stacked[rank:], alpha**0.5)
-        T = np.linalg.qr(stacked, "r")
+        T = r_factor(stacked)
         return self.expand(solve_upper(T[:rank, :rank], T[:rank, rank:]))
 
 
@@ -128,4 +128,4 @@ def reduced_rows(design: Design, Y: Array, centred: bool) -> Array:
         return reduce((0, n))[int(centred) :, int(centred) :]
     with limit_blas(1):
         parts = parallel(reduce, spans(n, threads), threads)
-    return np.linalg.qr(np.vstack(parts), "r")[int(centred) :, int(centred) :]
+    return r_factor(np.vstack(parts))[int(centred) :, int(centred) :]

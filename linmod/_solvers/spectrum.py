@@ -85,7 +85,7 @@ class Spectrum:
         n, rank = len(problem.Y), len(self.squares)
         lost = alphas / (self.squares[:, None] + alphas)
         lost_targets = (self.projections[:, :, None] * lost[:, None]).reshape(rank, k * len(alphas))
-        whitening = None if self._left is not None else self.right() / np.sqrt(self.squares)
+        whitening = np.empty(0) if self._left is not None else self.right() / np.sqrt(self.squares)
 
         def block(span: tuple[int, int]) -> None:
             rows = slice(*span)
