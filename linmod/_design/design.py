@@ -54,9 +54,10 @@ class Design:
         return other
 
     def rows(self, rows: slice) -> Self:
-        """Some rows, for `apply` only. Sparse X must be stored by row."""
+        """Some rows, for products only. Sparse X must be stored by row."""
         other = copy.copy(self)
         other.X = Matrix(self.X.source[rows], by_column=self.X.by_column).minus(self.X.shift)
+        other.weights = None if self.weights is None else self.weights[rows]
         return other
 
     def copy_rows(self, rows: slice, out: Array) -> None:

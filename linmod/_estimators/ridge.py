@@ -113,7 +113,7 @@ class Ridge(_Ridge, Regressor):
 
 
 class _SignedTargets(Classifier):
-    """Classification as regression on +1 and -1. A 2-D y of two values gives each row the labels where it is positive."""
+    """Classification as regression on +1 and -1. Each positive entry of a 2-D y is a label of its row."""
 
     class_weight: ClassWeight = None
 

@@ -11,6 +11,7 @@ import numpy as np
 from linmod import _backend
 from linmod._core.base import Data
 from linmod._core.memory import check_room
+from linmod._core.threads import spans
 from linmod._core.typing import Array
 from linmod._design.design import Design
 from linmod._design.moments import moments_of, row_gram
@@ -73,7 +74,7 @@ class LeastSquares:
     @cached_property
     def root(self) -> Root:
         root = root_by_cholesky(self.gram, lambda: self.design, 10 * ACCURATE) if self.tall else None
-        return root or root_by_qr(self.design, self.centred_targets(), self.centred)
+        return root or root_by_qr(self.design, self.targets, self.centred)
 
     def solve(self, alpha: float, targets: Array) -> Array | None:
         """The coefficients, as features x targets; or None if only an iterative method can find them."""
@@ -93,9 +94,11 @@ class LeastSquares:
         self.rank = int(np.count_nonzero(self.gram.squares))
         coef = factor.solve(self.gram.yx[targets].T)
         for _ in range(4 * self._needs_refining(factor)):
-            residual = self.design.apply(coef)
-            np.subtract(self.centred_targets(targets), residual, out=residual)
-            step = factor.solve(self.design.correlate(residual) - alpha * coef)
+            gradient = -alpha * coef
+            for start, stop in spans(len(self.Y), min(self.X.size // 2**20, 16)):  # in blocks, to hold few residuals
+                part, Y = self.design.rows(slice(start, stop)), self.Y[start:stop, targets]
+                gradient += part.correlate(Y - self.gram.y_centre[targets] - part.apply(coef))
+            step = factor.solve(gradient)
             coef += step
             if _is_settled(factor, coef, step):
                 break

@@ -105,7 +105,7 @@ def relevance_determination(problem: LeastSquares, settings: Settings, threshold
     if problem.tall:
         R, z, rest = problem.root.R, problem.root.z[:, 0], problem.root.rest[0]
     else:
-        rows = reduced_rows(problem.design, problem.centred_targets(), problem.centred)
+        rows = reduced_rows(problem.design, problem.targets, problem.centred)
         R, z, rest = rows[:, :p], rows[:, p], 0.0
     noise = _first_noise(problem)
     precisions = _first_precision(noise * (R**2).sum(0))

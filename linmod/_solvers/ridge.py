@@ -116,7 +116,7 @@ def _by_cg(problem: LeastSquares, alpha: float, targets: Array, limits: Limits, 
 def _scaled_operator(
     problem: LeastSquares, alpha: float
 ) -> tuple[Array, Callable[[Array], Array], Callable[[Array], Array]]:
-    """[X; sqrt(alpha) I] with columns of about unit norm: their scale, its product with a vector, and its transpose's."""
+    """[X; sqrt(alpha) I] with columns of about unit norm: their scale, and its two products with a vector."""
     design, n = problem.design, len(problem.Y)
     scale = np.sqrt(design.squares + alpha)
     if scale.max() < 100 * scale.min(initial=np.inf, where=scale > 0):  # one scale keeps the solution's norm least

@@ -91,41 +91,44 @@ def root_by_cholesky(problem: GramProblem, design_of: Callable[[], Design], limi
     return _from_pivoted(T, order, scale, z, np.maximum(problem.yy - (z**2).sum(0), 0))
 
 
-def root_by_qr(design: Design, Y: Array, centred: bool) -> Root:
-    """The root by Householder reflections, and its rank by pivoting. Y is centred."""
+def root_by_qr(design: Design, targets: Design, centred: bool) -> Root:
+    """The root by Householder reflections, and its rank by pivoting."""
     p, scale = len(design.squares), _raw_norms(design)
-    rows = reduced_rows(design, Y, centred)
+    rows = reduced_rows(design, targets, centred)
     if not len(rows):
-        return _from_pivoted(np.empty((0, p)), np.arange(p), scale, rows[:, p:], np.zeros(Y.shape[1]))
+        return _from_pivoted(np.empty((0, p)), np.arange(p), scale, rows[:, p:], np.zeros(len(targets.centre)))
     Q, T, order = _backend.linalg.qr(rows[:, :p] / scale, mode="economic", pivoting=True, check_finite=False)
     rank = int(np.count_nonzero(np.abs(T.diagonal()) > _tolerance(design)))
     z = Q[:, :rank].T @ rows[:, p:]
     return _from_pivoted(T[:rank], order, scale, z, ((rows[:, p:] - Q[:, :rank] @ z) ** 2).sum(0))
 
 
-def reduced_rows(design: Design, Y: Array, centred: bool) -> Array:
+def reduced_rows(design: Design, targets: Design, centred: bool) -> Array:
     """Rows [X Y] with the same sums of products, no more of them than columns. Tall X is read in blocks."""
-    (n, k), p = Y.shape, len(design.squares)
+    (n, k), p = targets.X.shape, len(design.squares)
     width = centred + p + k  # a first column of ones takes out what rounding left of the means
-    block = max(2 * width, min(2**16 // width, n // 128))
+    block = max(width, min(2**16 // width, n // 128))
 
     def reduce(span: tuple[int, int]) -> Array:
         stack, filled = np.empty((min(width + block, span[1] - span[0]), width), order="F"), 0
         for start in range(*span, block):
             rows = slice(start, min(start + block, span[1]))
             part = stack[filled : filled + rows.stop - start]
-            part[:, : int(centred)], part[:, centred + p :] = 1, Y[rows]
+            part[:, : int(centred)] = 1
+            targets.copy_rows(rows, part[:, centred + p :])
             design.copy_rows(rows, part[:, int(centred) : centred + p])
             if design.weights is not None:
                 part *= np.sqrt(design.weights[rows, None])
             _backend.qr.triangularise(stack, filled + len(part))
             filled = min(filled + len(part), width)
             checkpoint()
-        return stack[:filled]
+        return stack[:filled].copy("F")
 
     threads = min(threads_for(n * width**2), n // (8 * block) + 1)
     if threads == 1:
         return reduce((0, n))[int(centred) :, int(centred) :]
     with limit_blas(1):
         parts = parallel(reduce, spans(n, threads), threads)
-    return r_factor(np.vstack(parts))[int(centred) :, int(centred) :]
+    stack = np.concatenate(parts, out=np.empty((sum(map(len, parts)), width), order="F"))
+    _backend.qr.triangularise(stack, len(stack))
+    return stack[int(centred) : width, int(centred) :].copy()
