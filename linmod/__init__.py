@@ -16,6 +16,8 @@ _NAMES = {
     "_estimators.ridge_cv": "RidgeCV RidgeClassifierCV",
     "_estimators.bayesian": "ARDRegression BayesianRidge",
     "_estimators.polynomial": "PolynomialFeatures",
+    "_estimators.logistic": "LogisticRegression LogisticRegressionCV",
+    "_estimators.glm": "GammaRegressor NegativeBinomialRegressor PoissonRegressor TweedieRegressor",
 }
 _HOMES = {name: module for module, names in _NAMES.items() for name in names.split()}
 

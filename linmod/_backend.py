@@ -25,6 +25,8 @@ _MODULES = {
     "lars": f"linmod._lars_{LEVEL}",
     "screen": f"linmod._screen_{LEVEL}",
     "polynomial": f"linmod._polynomial_{LEVEL}",
+    "losses": f"linmod._losses_{LEVEL}",
+    "special": "scipy.special",
     "qr": "linmod._qr",
     "optimize": "scipy.optimize",
     "sparse_linalg": "scipy.sparse.linalg",

@@ -1,9 +1,10 @@
 """Class labels and class weights, and what fitted linear classifiers do."""
 
-from typing import Annotated, Any, ClassVar, NamedTuple
+from typing import Annotated, Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 
+from linmod import _backend
 from linmod._core.base import Data
 from linmod._core.inputs import as_weights, check_finite, check_length, is_sparse
 from linmod._core.linear import LinearModel, as_vector
@@ -73,6 +74,23 @@ def as_labels(y: Input, n_samples: int) -> Array:
         if y.dtype.kind == "c" or (y != np.round(y)).any():
             raise ValueError("Unknown label type: continuous. y must hold classes, not real numbers.")
     return y
+
+
+class Sparsifiable(LinearModel):
+    """A model whose `coef_` can be held as a sparse matrix, which is smaller if few entries are non-zero."""
+
+    def sparsify(self) -> Self:
+        """Hold `coef_` as a CSR matrix."""
+        self._check_fitted()
+        vars(self)["coef_"] = _backend.sparse.csr_matrix(self.coef_)
+        return self
+
+    def densify(self) -> Self:
+        """Hold `coef_` as an array."""
+        self._check_fitted()
+        if is_sparse(coef := vars(self)["coef_"]):
+            vars(self)["coef_"] = coef.toarray()
+        return self
 
 
 class Classifier(LinearModel):

@@ -1,11 +1,12 @@
 """What fitted linear models do: predict and score. Nothing here needs SciPy or a solver."""
 
-from typing import Any, ClassVar
+import copy
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
 from linmod._core.base import Data, Estimator
-from linmod._core.inputs import as_targets, as_weights, check_finite
+from linmod._core.inputs import as_targets, as_weights, check_finite, is_sparse
 from linmod._core.metrics import r2
 from linmod._core.params import FitIntercept
 from linmod._core.typing import Array, Fitted, Input
@@ -16,7 +17,7 @@ from linmod.exceptions import DataConversionWarning, _warn
 
 def linear_scores(X: Matrix, coef: Array, intercept: Input) -> Array:
     """X coef' + intercept, summed in float64."""
-    coef = np.asarray(coef)
+    coef = coef.toarray() if is_sparse(coef) else np.asarray(coef)  # type: ignore[attr-defined]
     if coef.shape[-1:] != X.shape[1:]:
         raise ValueError(f"X has {X.shape[1]} features, but coef_ has shape {coef.shape}.")
     scores = cross(X.T, np.ascontiguousarray(np.atleast_2d(coef).T, float))
@@ -53,6 +54,13 @@ class LinearModel(Estimator):
 
     coef_: ClassVar[Array]
     intercept_: ClassVar[Any]
+
+    def _with(self, fitted: Fitted) -> Self:
+        """A copy with these fitted attributes, for a scorer to use on arrays."""
+        model = copy.copy(self)
+        vars(model).pop("feature_names_in_", None)
+        vars(model).update(fitted, n_features_in_=fitted["coef_"].shape[-1], scoring=None)
+        return model
 
     def _scores(self, X: Input) -> Array:
         return linear_scores(self._checked_input(X), self.coef_, self.intercept_)

@@ -2,6 +2,7 @@
 
 import inspect
 import math
+import sys
 from collections.abc import Callable
 from numbers import Integral, Real
 from typing import Annotated, Any, NamedTuple
@@ -53,7 +54,7 @@ def check_arguments(owner: str, **arguments: tuple[Any, Kind]) -> None:
 def number(low: float = -math.inf, high: float = math.inf, *, above: bool = False) -> Kind:
     """Finite numbers from `low`, or `above` it, to `high`."""
     words = f"a float in {'(' if above else '['}{low:g}, {high:g}{']' if high < math.inf else ')'}"
-    first, last = math.nextafter(low, high) if above else low, min(high, np.finfo(float).max)
+    first, last = math.nextafter(low, high) if above else max(low, -sys.float_info.max), min(high, sys.float_info.max)
     return Kind(words, lambda value: isinstance(value, float | Real) and first <= float(value) <= last)
 
 
@@ -67,6 +68,7 @@ def one_of(*options: str) -> Kind:
 
 BOOL = Kind("a bool", lambda value: isinstance(value, bool | np.bool_))
 NONE = Kind("None", lambda value: value is None)
+INFINITY = Kind("infinity", lambda value: isinstance(value, Real) and float(value) == math.inf)
 CALLABLE = Kind("a callable", callable)
 DICT = Kind("a dict", lambda value: isinstance(value, dict))
 REAL = Kind("a float", lambda value: isinstance(value, Real))

@@ -8,7 +8,7 @@ import numpy as np
 from linmod import _backend
 from linmod._core.inputs import reject_non_finite
 from linmod._core.typing import Array
-from linmod._design.passes import column_sums, cross, normal_product
+from linmod._design.passes import aligned, column_sums, cross, gather, normal_product, stored_by
 from linmod._matrix import Matrix
 
 
@@ -47,10 +47,45 @@ class Design:
             self.squares += total * self.mean**2
 
     def take(self, columns: Array) -> Self:
-        """A copy of some columns, for products only."""
-        other, X = copy.copy(self), self.X
-        values = X.source[:, columns] if X.sparse or X.by_column else X.source.take(columns, 1)
-        other.X = Matrix(values).minus(None if X.shift is None else X.shift[columns])
+        """A copy of some columns, stored by column."""
+        other, X = copy.copy(self), stored_by(self.X, column=True) if self.X.sparse else self.X
+        shift = None if self.X.shift is None else self.X.shift[columns]
+        if X.by_column:
+            other.X = Matrix(X.source[:, columns] if X.sparse else X.source.T[columns].T, by_column=True).minus(shift)
+        else:
+            other.X = Matrix(aligned(len(columns), X.shape[0], X.source.dtype).T, by_column=True).minus(shift)
+            gather(X, columns, other.X, np.arange(len(columns)))
+        for name in ("mean", "centre", "squares", "variance"):
+            setattr(other, name, getattr(self, name)[columns])
+        vars(other).pop("_other_layout", None)
+        return other
+
+    def uncentred(self) -> Self:
+        """For a sparse design whose columns all have small means."""
+        other = copy.copy(self)
+        other.X, other.centre = self.X.minus(None), np.zeros_like(self.centre)
+        other.squares = self.squares + self.total_weight * self.centre**2
+        return other
+
+    def _sums_under(self, weights: Array) -> tuple[Array, Array]:
+        """Each column's sum and sum of squares, about its centre, under other weights."""
+        (sums, squares), shift = column_sums(self.X, weights), self.X.shift
+        if self.X.sparse and shift is not None:
+            centred_sums = sums - weights.sum() * shift
+            return centred_sums, np.maximum(squares - shift * (sums + centred_sums), 0)
+        return sums, squares
+
+    def squares_under(self, weights: Array) -> Array:
+        return self._sums_under(weights)[1]
+
+    def reweighted(self, weights: Array, centred: bool) -> Self:
+        """The design under other weights, centred anew if `centred`. Its `mean` and `variance` are not renewed."""
+        other, (sums, squares) = copy.copy(self), self._sums_under(weights)
+        other.weights, other.total_weight = weights, float(weights.sum())
+        move = sums / other.total_weight * centred
+        other.centre, other.squares = self.centre + move, np.where(squares - sums * move > 1e-13 * squares, squares - sums * move, 0)
+        if centred:
+            other.X = self.X.minus(move if self.X.shift is None else self.X.shift + move)
         return other
 
     def rows(self, rows: slice) -> Self:
@@ -58,6 +93,7 @@ class Design:
         other = copy.copy(self)
         other.X = Matrix(self.X.source[rows], by_column=self.X.by_column).minus(self.X.shift)
         other.weights = None if self.weights is None else self.weights[rows]
+        vars(other).pop("_other_layout", None)
         return other
 
     def copy_rows(self, rows: slice, out: Array) -> None:
@@ -73,24 +109,40 @@ class Design:
     def correlate(self, V: Array, weighted: bool = True) -> Array:
         """(X - centre)' diag(weights) V."""
         V = np.ascontiguousarray(self.weigh(V) if weighted else V)
-        product = cross(self.X, V)
+        product = cross(self._for_gathering(True, V.shape[1]), V)
         if self.X.sparse and self.X.shift is not None:
             product -= self.X.shift[:, None] * np.einsum("nk->k", V)
         return product
 
     def apply(self, W: Array) -> Array:
         """(X - centre) W."""
-        return apply(self.X, W)
+        return apply(self._for_gathering(False, W.shape[1]), W)
 
     def normal_product(self, W: Array) -> Array:
-        """`correlate` of `apply`. For one vector and X stored by row, that is one pass."""
-        X = self.X
-        if X.by_column or W.shape[1] > 1:
+        """`correlate` of `apply`."""
+        if W.shape[1] > 1:
             return self.correlate(self.apply(W))
-        product = normal_product(
-            X, self.weights, W[:, 0], 0.0 if not X.sparse or X.shift is None else -np.einsum("p,p", X.shift, W[:, 0])
-        )
-        return product[:-1, None] - (X.shift[:, None] * product[-1] if X.sparse and X.shift is not None else 0)
+        return self.bordered_product(self.weights, np.append(W, 0)[:, None])[:-1]
+
+    def bordered_product(self, weights: Array | None, v: Array) -> Array:
+        """A' diag(weights) A v for one column v, where A is [X - centre, 1]. For X stored by row, that is one pass."""
+        X = self.X
+        if X.by_column:
+            rows = (self.apply(v[:-1]) + v[-1]) * (1 if weights is None else weights[:, None])
+            return np.append(self.correlate(rows, weighted=False), rows.sum())[:, None]
+        shift = X.shift if X.sparse else None
+        product = normal_product(X, weights, v[:-1, 0], v[-1, 0] - (0 if shift is None else np.einsum("p,p", shift, v[:-1, 0])))
+        if shift is not None:
+            product[:-1] -= product[-1] * shift
+        return product[:, None]
+
+    def _for_gathering(self, column: bool, k: int) -> Matrix:
+        """With many vectors, a sparse product that gathers is so much faster that it pays for a second layout."""
+        if k < 4 or not self.X.sparse or self.X.by_column == column:
+            return self.X
+        if "_other_layout" not in vars(self):
+            self._other_layout = stored_by(self.X, column)
+        return self._other_layout.minus(self.X.shift)
 
 
 def apply(X: Matrix, W: Array) -> Array:

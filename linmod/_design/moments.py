@@ -64,21 +64,14 @@ def moments_of(X: Matrix, Y: Array, weights: Array | None, rows: Array | None = 
     chosen = slice(None) if rows is None else rows
     own_weights = None if weights is None else weights[chosen]
     targets = Design(Matrix(Y[chosen]), own_weights, True, "y")
-    n, p, k = len(Y) if rows is None else len(rows), X.shape[1], Y.shape[1]
-    centred_Y = Matrix(Y).minus(targets.mean)
-    work = n * (p + k) * (1 + p / 32)
-    threads = min(threads_for(work), max(n // p, 2))  # each thread has a p x p matrix of its own
+    n, p = targets.X.shape[0], X.shape[1]
 
     # One pass takes the products about a guess of the mean, and a second is rarely needed.
     sample = np.arange(0, n, n // 7 + 1) if own_weights is None else np.flatnonzero(own_weights)
     sample = sample[:: len(sample) // 8 + 1]
     origin = np.sort(X.source[sample if rows is None else rows[sample]], 0)[len(sample) // 2].astype(float)
     while True:
-        shifted = X.minus(origin)
-        sums = sum_over_rows(
-            lambda *a, A=shifted: _backend.products.add_gram(A, centred_Y, weights, rows, *a),
-            (p + 1 + k, p + 1), n, p, threads,
-        )  # fmt: skip
+        sums = _dense_gram(X.minus(origin), Matrix(Y).minus(targets.mean), weights, rows)
         squares = sums.diagonal()[:p]
         if not np.isfinite(squares).all():
             reject_non_finite(X, "X", squares)
@@ -132,3 +125,27 @@ def _raw_sparse_gram(X: Matrix, weights: Array | None) -> Array:
     gram = sum_over_rows(partial(_backend.products.add_sparse_gram, X, weights), (p, p), n, p, threads)
     _backend.products.mirror(gram)
     return gram
+
+
+def bordered_gram(X: Matrix, weights: Array, rows: Array | None = None) -> Array:
+    """A' diag(weights) A, where A is X with its shift and then a column of ones. Dense X may be cut to some rows."""
+    p = X.shape[1]
+    if not X.sparse:
+        gram = _dense_gram(X, None, np.ascontiguousarray(weights), rows)
+        _backend.products.mirror(gram)
+        return gram
+    gram, weights = np.empty((p + 1, p + 1)), np.ascontiguousarray(weights)
+    gram[:p, :p], gram[p, p] = _raw_sparse_gram(stored_by(X, column=False), weights), weights.sum()
+    gram[p, :p] = gram[:p, p] = cross(X, weights[:, None])[:, 0]
+    if X.shift is not None:
+        gram[:p] -= X.shift[:, None] * gram[p]
+        gram[:, :p] -= gram[:, p:] * X.shift
+    return gram
+
+
+def _dense_gram(X: Matrix, Y: Matrix | None, weights: Array | None, rows: Array | None) -> Array:
+    """The lower triangle of [X 1 Y]' diag(weights) [X 1]."""
+    n, p, k = X.shape[0] if rows is None else len(rows), X.shape[1], 0 if Y is None else Y.shape[1]
+    threads = min(threads_for(n * (p + k) * (1 + p / 32)), max(n // p, 2))  # each has a p x p matrix of its own
+    kernel = partial(_backend.products.add_gram, X, Y or X, weights, rows)
+    return sum_over_rows(kernel, (p + 1 + k, p + 1), n, p, threads)

@@ -11,9 +11,9 @@ from linmod._core.linear import Regressor, linear_attributes
 from linmod._core.params import (
     BOOL,
     CV,
+    INFINITY,
     NONE,
     CopyX,
-    Kind,
     Positive,
     RandomState,
     Verbose,
@@ -34,8 +34,7 @@ from linmod._solvers.stepwise import Knots
 from linmod.exceptions import ConvergenceWarning, _warn
 
 EPS = np.finfo(float).eps
-_UNLIMITED = Kind("infinity", lambda value: isinstance(value, float) and value == math.inf)
-Steps = Annotated[int, (integer(0) | _UNLIMITED)("The most steps along the path.")]
+Steps = Annotated[int, (integer(0) | INFINITY)("The most steps along the path.")]
 
 
 class _LarsPath(Regressor):
@@ -119,7 +118,7 @@ class Lars(_OnePath):
     n_iter_ : int
     """
 
-    n_nonzero_coefs: Annotated[int, (integer(1) | _UNLIMITED)("The most columns that may enter.")] = 500
+    n_nonzero_coefs: Annotated[int, (integer(1) | INFINITY)("The most columns that may enter.")] = 500
 
 
 class LassoLars(_OnePath):

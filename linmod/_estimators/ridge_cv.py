@@ -1,6 +1,5 @@
 """Ridge with alpha chosen by cross-validation."""
 
-import copy
 from dataclasses import field
 from typing import Annotated, Any, Self
 
@@ -63,13 +62,6 @@ class _RidgeCV(LinearModel):
         fits = solve_ridge(problem, np.full(data.Y.shape[1], alpha), "auto", False, Limits(1e-6))
         return fitted_ridge(self, data, problem, fits, len(fits) == 1)
 
-    def _model(self, fitted: Fitted) -> Self:
-        """A fitted copy, for a scorer to use."""
-        model = copy.copy(self)
-        vars(model).pop("feature_names_in_", None)
-        vars(model).update(fitted, n_features_in_=fitted["coef_"].shape[-1])
-        return model
-
     def _leave_one_out(self, data: Data, spectrum: Spectrum, alphas: Array, per_target: bool, fitted: Fitted) -> Array:
         """Return the score of each alpha, for each target if `per_target`. It adds `cv_results_` to `fitted`."""
         problem, (n, k) = spectrum.problem, spectrum.problem.Y.shape
@@ -98,7 +90,7 @@ class _RidgeCV(LinearModel):
             return -errors if per_target else -errors.mean(0)
         # The scorer gets a model that returns its input, and the predictions as that input.
         scorer, width = make_scorer(self.scoring), 1 if per_target else k
-        model = self._model(fitted | {"coef_": np.eye(width) if width > 1 else np.ones(1), "intercept_": 0.0})
+        model = self._with(fitted | {"coef_": np.eye(width) if width > 1 else np.ones(1), "intercept_": 0.0})
         parts = [(results[:, [t]], data.y[:, t]) for t in range(k)] if per_target else [(results, data.y)]
         scores = np.array([[scorer(model, P[:, :, i], y, data.weights) for i in range(len(alphas))] for P, y in parts])
         return scores if per_target else scores[0]
@@ -122,7 +114,7 @@ class _RidgeCV(LinearModel):
                     found = linear_attributes(train, spectrum.coef(alpha).T, *problem.centres, flat)
                 else:
                     found = self._fit_at(train, problem, alpha)
-                row[i] = scorer(self._model(fitted | found), *test)
+                row[i] = scorer(self._with(fitted | found), *test)
         return scores.mean(0)
 
 

@@ -41,6 +41,18 @@ def cholesky(A: Array, ridge: Array | float = 0.0) -> Cholesky:
     return Cholesky(R, scale, 1 / inverse_condition if inverse_condition > 1e-300 else np.inf)
 
 
+def damped_cholesky(A: Array, ridge: Array) -> Cholesky:
+    """For a Newton step, which need only go downhill: the diagonal is raised until the factor is sound."""
+    damping = 0.0
+    while True:
+        scaled, scale = equilibrate(A, ridge)
+        scaled.flat[:: len(A) + 1] += damping
+        R, failed = _backend.linalg.lapack.dpotrf(scaled, overwrite_a=True) if len(A) else (scaled, 0)
+        if damping > 1 or not (failed or R.diagonal().min(initial=1) < 1e-7):
+            return Cholesky(R, scale, np.nan)
+        damping = 1000 * damping or 1e-12
+
+
 def solve_upper(R: Array, B: Array, transposed: bool = False) -> Array:
     return _backend.linalg.solve_triangular(R, B, int(transposed), check_finite=False) if len(R) else B
 

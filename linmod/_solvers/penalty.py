@@ -17,6 +17,18 @@ class Penalty(NamedTuple):
     upper: Array | float = np.inf
     standardize: bool = False
 
+    def excluding(self, columns: list[int], p: int) -> "Penalty":
+        if not columns:
+            return self
+        lower, upper = np.full(p, self.lower), np.full(p, self.upper)
+        lower[columns] = upper[columns] = 0
+        return self._replace(lower=lower, upper=upper)
+
+    def with_column(self, p: int) -> "Penalty":
+        """For one more column after p, with a factor of 1 and no bounds."""
+        fields = (np.append(np.full(p, own), plain) for own, plain in zip(self[:3], Penalty()[:3], strict=True))
+        return Penalty(*fields, standardize=self.standardize)  # type: ignore[misc]
+
     def terms(self, squares: Array, variance: Array) -> Array:
         terms = np.empty((5, len(squares)))
         terms[SQUARES], terms[L1 : L2 + 1], terms[LOWER], terms[UPPER] = squares, self.factor, self.lower, self.upper

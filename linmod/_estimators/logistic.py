@@ -1,0 +1,277 @@
+"""Logistic regression."""
+
+import copy
+from collections.abc import Iterator
+from dataclasses import field
+from itertools import product
+from numbers import Integral
+from typing import Annotated, Any, Self
+
+import numpy as np
+
+from linmod import _backend
+from linmod._core.base import Data
+from linmod._core.classifier import Classifier, ClassWeight, Labels, Sparsifiable, with_class_weights
+from linmod._core.inputs import as_weights
+from linmod._core.metrics import Scoring, make_scorer
+from linmod._core.params import (
+    ARRAY,
+    BOOL,
+    FOLDS,
+    INFINITY,
+    NONE,
+    RandomState,
+    WarmStart,
+    as_sequence,
+    integer,
+    number,
+    one_of,
+)
+from linmod._core.progress import map_with_progress
+from linmod._core.splits import make_folds
+from linmod._core.threads import parallel, serial_blas, threads_for
+from linmod._core.typing import Array, Fitted, Input
+from linmod._estimators.generalized import _Generalized, parameter_attributes
+from linmod._matrix import Matrix
+from linmod._solvers.glm import SOLVERS, Fitter, design_for
+from linmod._solvers.losses import Loss
+from linmod._solvers.objective import Objective, Result
+
+_POSITIVE = number(0, above=True) | INFINITY
+PenaltyName = Annotated[
+    str | None,
+    (one_of("auto", "l2", "l1", "elasticnet") | NONE)("The kind of penalty, or None. 'auto' follows the L1 ratio."),
+]
+_SEPARABLE = "the classes are separable, wholly or in part, by the unpenalised columns"
+
+
+class _Logistic(_Generalized, Sparsifiable, Classifier):
+    solver: Annotated[
+        str,
+        one_of(*SOLVERS, "liblinear")(
+            "The method. 'auto' picks a Newton method, and takes any penalty. 'liblinear' is that library's objective."
+        ),
+    ] = "auto"
+    penalty: PenaltyName = "auto"
+    multi_class: Annotated[
+        str, one_of("auto", "multinomial", "ovr")("'ovr' fits each class against the rest. 'auto' is multinomial.")
+    ] = "auto"
+    class_weight: ClassWeight = None
+    intercept_scaling: Annotated[
+        float, number(0, above=True)("For 'liblinear', whose intercept is a penalised column of this value.")
+    ] = 1
+    dual: Annotated[bool, BOOL("For 'liblinear'. Its dual has the same optimum, which is found the same way.")] = False
+    random_state: RandomState = None
+
+    def _l1_ratios(self, ratios: Array | None, name: str) -> Array:
+        """Reconcile `penalty` with the L1 ratios, which are None if not given."""
+        implied = {"l2": 0.0, "l1": 1.0}.get(self.penalty or "")
+        if ratios is None and self.penalty == "elasticnet":
+            raise ValueError(f"penalty='elasticnet' needs {name}.")
+        if ratios is not None and implied is not None and (ratios != implied).any():
+            raise ValueError(f"penalty={self.penalty!r} contradicts {name}={getattr(self, name)}. Give only one.")
+        return np.array([implied or 0.0]) if ratios is None else ratios
+
+    def _one_vs_rest(self, classes: int) -> bool:
+        if self.solver == "liblinear" and self.multi_class == "multinomial":
+            raise ValueError("Solver liblinear does not support a multinomial backend.")
+        if self.dual and self.solver != "liblinear":
+            raise ValueError(f"Solver {self.solver} supports only dual=False, got dual=True.")
+        return classes > 2 and (self.multi_class == "ovr" or self.solver == "liblinear")
+
+    def _path(
+        self, data: Data, labels: Labels, alphas: Array, l1_ratio: float, previous: Any = None
+    ) -> Iterator[tuple[Fitted, list[Result]]]:
+        """For each alpha, the fitted attributes and the results of its binary or multinomial solves."""
+        X, k, penalty, intercept = data.X, len(labels.classes), self._penalty(data), self.fit_intercept
+        if scaled := self.solver == "liblinear" and intercept:
+            X, penalty, intercept = _with_constant(X, self.intercept_scaling), penalty.with_column(X.shape[1]), False
+        weights = with_class_weights(self.class_weight, labels, data.weights)
+        design = design_for(X, weights, intercept, l1_ratio > 0)
+        if one_vs_rest := self._one_vs_rest(k):
+            targets, loss = [labels.codes == c for c in range(k)], Loss("logistic")
+        else:
+            targets, loss = [labels.codes], Loss("softmax", outputs=k) if k > 2 else Loss("logistic")
+        solver = "auto" if self.solver == "liblinear" else self.solver
+        fitters = [Fitter(Objective(design, y.astype(float), loss, penalty, intercept), solver, self._limits()) for y in targets]
+        theta = None if previous is None or scaled else previous._previous(design, k if k > 2 else 1)
+        starts = [None] * len(fitters) if theta is None else np.hsplit(theta, len(fitters))
+        results: list[Any] = [None] * len(fitters)
+        for alpha in alphas:
+
+            def solve(i: int, alpha: float = alpha) -> None:
+                fitters[i].objective.penalise(alpha * l1_ratio, alpha * (1 - l1_ratio))
+                results[i] = fitters[i].fit(results[i] and results[i].point, starts[i])
+
+            parallel(solve, range(len(fitters)), threads_for(X.size * len(fitters)))
+            theta = np.hstack([result.point.theta for result in results])
+            if scaled:
+                theta = np.vstack([theta[:-2], theta[-2] * self.intercept_scaling])
+            fitted = parameter_attributes(data, design.centre[: data.X.shape[1]], theta, False)
+            if loss.outputs > 1:  # of the intercepts that give these probabilities, those that sum to 0
+                fitted["intercept_"] -= fitted["intercept_"].mean()
+            method = "liblinear" if self.solver == "liblinear" else fitters[0].method
+            yield fitted | {"classes_": labels.classes, "solver_": method, "_ovr": one_vs_rest}, list(results)
+
+    def predict_log_proba(self, X: Input) -> Array:
+        """Return the logarithm of each class's probability. It is finite however small that is."""
+        scores = self.decision_function(X)
+        if scores.ndim == 1:
+            return -np.logaddexp(0, np.column_stack([scores, -scores]))
+        if vars(self).get("_ovr"):
+            scores = -np.logaddexp(0, -scores)
+        scores -= scores.max(1, keepdims=True)
+        return scores - np.log(np.exp(scores).sum(1, keepdims=True))
+
+    def predict_proba(self, X: Input) -> Array:
+        """Return each class's probability, in the order of `classes_`."""
+        scores = self.decision_function(X)
+        if vars(self).get("_ovr"):
+            scores = -np.logaddexp(0, -scores)
+        return probabilities(scores)
+
+
+def probabilities(scores: Array) -> Array:
+    Z = np.asarray(scores, float)
+    Z = np.column_stack([np.zeros_like(Z), Z]) if Z.ndim == 1 else Z
+    return Loss("softmax").evaluate(np.zeros(len(Z)), np.zeros(len(Z)), Z).curvatures.astype(scores.dtype, copy=False)
+
+
+def _with_constant(X: Matrix, value: float) -> Matrix:
+    column = np.full((X.shape[0], 1), value, X.source.dtype)
+    if not X.sparse:
+        return Matrix(np.hstack([X.source, column]))
+    return Matrix(_backend.sparse.hstack([X.source, type(X.source)(column)], X.source.format))
+
+
+def _either(name: str, value: Any, default: Any, inverse_name: str, inverse: Any) -> Any:
+    """The strength of the penalty, which may be given as such or as its inverse."""
+    if inverse is None:
+        return value
+    if value is not default and not (np.shape(value) == np.shape(default) and np.all(value == default)):
+        if np.shape(value) != np.shape(inverse) or not np.allclose(value, inverse, rtol=1e-9, atol=0):
+            raise ValueError(f"{name}={value} contradicts {inverse_name}, which must be its inverse. Give only one.")
+    return inverse
+
+
+class LogisticRegression(_Logistic):
+    """Logistic regression, binary or multinomial.
+
+    Minimises ``sum(log loss) + alpha * (l1_ratio * |w|₁ + (1 - l1_ratio) * |w|² / 2)``, where the sum is weighted and
+    ``alpha = 1 / C``.
+
+    Attributes
+    ----------
+    classes_ : ndarray of shape (n_classes,)
+    coef_ : ndarray of shape (1, n_features) for two classes, and otherwise (n_classes, n_features)
+    intercept_ : ndarray of shape (1,) or (n_classes,)
+    n_iter_ : ndarray of shape (1,), or (n_classes,) for one-vs-rest
+    solver_ : str
+        The method that was used.
+    """
+
+    penalty: PenaltyName = field(default="auto", kw_only=False)
+    alpha: Annotated[float, number(0)("The strength of the penalty.")] = 1.0
+    C: Annotated[float | None, (NONE | _POSITIVE)("1 / alpha, for those who prefer it.")] = None
+    l1_ratio: Annotated[
+        float | None, (NONE | number(0, 1))("The L1 share of the penalty: 1 is the lasso, and 0 is ridge.")
+    ] = 0.0
+    warm_start: WarmStart = False
+
+    def fit(self, X: Input, y: Input, sample_weight: Input = None) -> Self:
+        """Fit the model."""
+        return self._checked_fit(X, y, sample_weight)
+
+    def _fit(self, data: Data, **options: Any) -> Fitted:
+        alpha = _either("alpha", self.alpha, 1.0, f"C={self.C}", None if self.C is None else 1 / self.C)
+        if self.penalty is None and alpha not in (0, 1):
+            raise ValueError("penalty=None contradicts the alpha or C that is given.")
+        given = self.l1_ratio or (self.l1_ratio == 0 and self.penalty == "elasticnet")
+        l1_ratio = self._l1_ratios(np.array([self.l1_ratio], float) if given else None, "l1_ratio")[0]
+        with serial_blas(data.X.size):
+            fitted, results = next(self._path(data, self._labels(data), np.array([alpha if self.penalty else 0]), l1_ratio, self))
+        self._report(results, _SEPARABLE)
+        return fitted | {"n_iter_": np.array([result.n_iter for result in results], np.int32)}
+
+
+class LogisticRegressionCV(_Logistic):
+    """`LogisticRegression`, with the alpha and L1 ratio that score best in cross-validation.
+
+    Attributes
+    ----------
+    alpha_, C_, l1_ratio_ : float
+        The chosen values.
+    alphas_, Cs_, l1_ratios_ : ndarray
+        The values that were tried.
+    scores_, n_iter_ : ndarray of shape (n_folds, n_l1_ratios, n_alphas)
+    coefs_paths_ : ndarray of shape (n_folds, n_l1_ratios, n_alphas, 1 or n_classes, n_features + fit_intercept)
+    classes_, coef_, intercept_, solver_
+        As in `LogisticRegression`.
+    """
+
+    alphas: Annotated[Any, (integer(1) | ARRAY)("The strengths of penalty, or how many to take from 1e4 to 1e-4.")] = 10
+    Cs: Annotated[Any, (NONE | integer(1) | ARRAY)("Their inverses, or their number, for those who prefer it.")] = None
+    l1_ratios: Annotated[Any, (NONE | ARRAY)("The L1 shares of the penalty to choose from.")] = (0.0,)
+    cv: Annotated[Any, FOLDS("The folds. A number keeps the classes' shares in each; None gives 5.")] = None
+    scoring: Scoring = None
+    refit: Annotated[bool, BOOL("Whether to refit on all rows. Otherwise the folds' best models are averaged.")] = True
+
+    def fit(self, X: Input, y: Input, sample_weight: Input = None, **params: Any) -> Self:
+        """Choose the penalty, by accuracy unless `scoring` is set. `params`, such as `groups`, go to the splitter."""
+        return self._checked_fit(X, y, sample_weight, **params)
+
+    def _grid(self) -> tuple[Array, Array]:
+        inverse = self.Cs
+        if ARRAY.accepts(inverse):
+            if not all(map(_POSITIVE.accepts, np.ravel(inverse).tolist())):
+                raise ValueError(f"Cs must all be positive, not {inverse}.")
+            inverse = 1 / np.asarray(inverse, float)
+        alphas = _either("alphas", self.alphas, 10, f"Cs={self.Cs}", inverse)
+        if self.penalty is None:
+            raise ValueError("penalty=None leaves LogisticRegressionCV nothing to choose. Use LogisticRegression.")
+        given = self.l1_ratios is not None and (np.any(self.l1_ratios) or self.penalty == "elasticnet")
+        ratios = self._l1_ratios(as_sequence(self.l1_ratios, "l1_ratios", 1) if given else None, "l1_ratios")
+        return np.logspace(4, -4, int(alphas)) if isinstance(alphas, Integral) else as_sequence(alphas, "alphas"), ratios
+
+    def _fit(self, data: Data, **params: Any) -> Fitted:
+        (alphas, ratios), labels = self._grid(), self._labels(data)
+        folds, order = make_folds(self.cv, data, stratify=True, **params), np.argsort(-alphas, kind="stable")
+        scorer, shape = make_scorer(self.scoring or "accuracy"), (len(folds), len(ratios), len(alphas))
+        scores, n_iter, (n, p) = np.empty(shape), np.empty(shape, np.int32), data.X.shape
+        paths = np.empty((*shape, len(labels.classes) if len(labels.classes) > 2 else 1, p + 1), data.X.source.dtype)
+        reports: list[Result] = []
+
+        def validate(job: tuple[int, int]) -> Fitted:
+            rows, train = folds[job[0]].test, data._replace(weights=folds[job[0]].train_weights(data.weights, n))
+            test = data.X.source[rows], data.y[rows], None if data.weights is None else data.weights[rows]
+            for i, (fitted, results) in zip(order, self._path(train, labels, alphas[order], ratios[job[1]]), strict=True):
+                scores[job][i] = scorer(self._with(fitted), *test)
+                n_iter[job][i] = max(result.n_iter for result in results)
+                paths[job][i] = np.column_stack([fitted["coef_"], fitted["intercept_"]])
+                reports.extend(result._replace(point=None) for result in results)  # type: ignore[arg-type]
+            return fitted
+
+        with serial_blas(data.X.size):
+            jobs = list(product(range(len(folds)), range(len(ratios))))
+            fitted = map_with_progress(validate, jobs, data.X.size * scores.size, "fold", self.verbose)[0]
+            ranked = np.nan_to_num(scores.mean(0, keepdims=True) if self.refit else scores, nan=-np.inf)
+            ratio, best = np.divmod(ranked.reshape(len(ranked), -1).argmax(1), len(alphas))
+            average = paths[np.arange(len(folds)), ratio, best].mean(0)
+            fitted.update(coef_=average[:, :-1].copy(), intercept_=average[:, -1].copy())
+            if self.refit:
+                start = self._with(fitted | {"warm_start": True})
+                fitted, results = next(self._path(data, labels, alphas[best], ratios[ratio[0]], start))
+                reports += results
+        self._report(reports, _SEPARABLE)
+        with np.errstate(divide="ignore"):
+            fitted.update(alpha_=float(alphas[best].mean()), C_=float(1 / alphas[best].mean()), Cs_=1 / alphas)
+        fitted.update(alphas_=alphas, l1_ratios_=ratios, l1_ratio_=float(ratios[ratio].mean()))
+        return fitted | {"scores_": scores, "n_iter_": n_iter, "coefs_paths_": paths[..., : p + self.fit_intercept]}
+
+    def score(self, X: Input, y: Input, sample_weight: Input = None) -> float:
+        """Return the score that `scoring` names, by default the accuracy."""
+        if self.scoring is None:
+            return super().score(X, y, sample_weight)
+        plain = copy.copy(self)
+        plain.scoring = None  # a scorer may call `score` itself
+        return make_scorer(self.scoring)(plain, X, np.asarray(y), as_weights(sample_weight, len(y)))

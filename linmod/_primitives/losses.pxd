@@ -1,0 +1,51 @@
+# The loss of one row at the linear predictor z, up to a constant, with its first two derivatives in z.
+# Where a loss is not convex, the curvature is kept above a share of its expected value.
+
+from libc.math cimport INFINITY, fabs
+
+from linmod._primitives.elementary cimport exp, log, log1p
+
+
+cdef struct Local:
+    double value, slope, curvature
+
+
+cdef inline Local squared(double y, double z) noexcept nogil:
+    return Local(0.5 * (z - y) * (z - y), z - y, 1)
+
+
+cdef inline Local logistic(double y, double z) noexcept nogil:
+    """y is 0 or 1."""
+    cdef double against = 1 - 2 * y, tail = exp(-fabs(z)), larger = 1 / (1 + tail)
+    cdef double miss = larger if against * z > 0 else tail * larger
+    return Local(max(against * z, 0) + log1p(tail), against * miss, tail * larger * larger)
+
+
+cdef inline Local poisson(double y, double z) noexcept nogil:
+    cdef double mean = exp(z)
+    return Local(mean - y * z, mean - y, mean)
+
+
+cdef inline Local gamma(double y, double z) noexcept nogil:
+    cdef double ratio = y * exp(-z)
+    return Local(ratio + z, 1 - ratio, ratio)
+
+
+cdef inline Local tweedie(double y, double z, double power) noexcept nogil:
+    """With a log link, for a power other than 1 and 2."""
+    cdef double a = exp((2 - power) * z), b = y * exp((1 - power) * z), curvature = (2 - power) * a - (1 - power) * b
+    return Local(a / (2 - power) - b / (1 - power), a - b, curvature if 1 < power < 2 else max(curvature, 0.2 * a))
+
+
+cdef inline Local tweedie_identity(double y, double z, double power) noexcept nogil:
+    """With the identity link, for a power other than 0. The mean z must be positive."""
+    cdef double log_z = log(max(z, 1e-300)), expected = exp(-power * log_z)
+    cdef double a = log_z if power == 2 else z * z * expected / (2 - power)
+    cdef double b = log_z if power == 1 else z * expected / (1 - power)
+    return Local(a - y * b if z > 0 else INFINITY, (z - y) * expected, expected * max(1 - power + power * y / z, 0.2))
+
+
+cdef inline Local negative_binomial(double y, double z, double dispersion) noexcept nogil:
+    cdef double mean = exp(z), share = 1 / (1 + dispersion * mean)
+    cdef double value = (y + 1 / dispersion) * log1p(dispersion * mean) - y * z
+    return Local(value, (mean - y) * share, mean * share * share * (1 + dispersion * y))

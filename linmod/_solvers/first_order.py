@@ -1,0 +1,71 @@
+"""Methods that need only gradients. Both scale the parameters by the Hessian's diagonal at the start."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from linmod import _backend
+from linmod._core.threads import checkpoint
+from linmod._core.typing import Array
+from linmod._solvers.newton import inner
+from linmod._solvers.objective import Limits, Objective, Point, Result
+
+
+def lbfgs(objective: Objective, point: Point, limits: Limits) -> Result:
+    """SciPy's L-BFGS-B."""
+    unit = objective.scale(point.value, limits.tol) or 1
+    scale, shape = np.sqrt(objective.diagonal(objective.mean_curvatures(point)) / unit), point.theta.shape
+
+    def value_and_gradient(scaled: Array) -> tuple[float, Array]:
+        trial = objective.at(scaled.reshape(shape) / scale)
+        if not trial.value < 1e10 * unit:  # its line search cannot handle infinity
+            return 1e10, np.zeros_like(scaled)
+        return trial.value / unit, (objective.gradient(trial) / scale / unit).ravel()
+
+    bounds = (np.broadcast_to(bound * scale, shape).ravel() for bound in (objective.lower, objective.upper))
+    found = _backend.optimize.minimize(
+        value_and_gradient,
+        (point.theta * scale).ravel(),
+        method="L-BFGS-B",
+        jac=True,
+        bounds=_backend.optimize.Bounds(*bounds) if objective.bounded else None,
+        options={"maxiter": limits.max_iter, "maxfun": 2**31 - 1, "maxls": 50, "gtol": limits.tol / 10, "ftol": 1e-15},
+    )
+    point = objective.at(np.clip(found.x.reshape(shape) / scale, objective.lower, objective.upper))
+    return Result(point, min(max(found.nit, 1), limits.max_iter), found.status != 1)
+
+
+def proximal(
+    objective: Objective, point: Point, limits: Limits, is_done: Callable[[Point], bool] | None = None
+) -> Result:
+    """FISTA with backtracking (Beck and Teboulle, 2009) and gradient restarts (O'Donoghue and Candès, 2015).
+
+    It stops on a small step, or if given by `is_done`, which is asked every tenth step.
+    """
+    diagonal, ahead = objective.diagonal(objective.mean_curvatures(point)), point
+    stiffness, momentum = 1.0, 1.0
+    for n_iter in range(1, limits.max_iter + 1):
+        checkpoint()
+        gradient = objective.gradient(ahead)
+        while True:
+            metric = stiffness * diagonal
+            moved = ahead.theta - gradient / metric
+            shrunk = moved - np.clip(moved, -objective.l1 / metric, objective.l1 / metric)
+            new = objective.at(np.clip(shrunk, objective.lower, objective.upper))
+            step = new.theta - ahead.theta
+            size = inner(metric * step, step)
+            # From slopes, which keep their digits when the objective's differences no longer do.
+            bend = inner(new.rows.slopes - ahead.rows.slopes, new.predictor - ahead.predictor) + inner(objective.l2 * step, step)
+            if (np.isfinite(new.value) and bend <= size) or stiffness > 1e30:
+                break
+            stiffness *= 2
+        if is_done(new) if is_done and n_iter % 10 == 0 else not is_done and stiffness * size <= (limits.tol / 10) ** 2 * objective.scale(new.value, limits.tol):
+            return Result(new, n_iter, True)
+        if inner(metric * step, new.theta - point.theta) < 0:
+            momentum = 1.0
+        momentum, share = (following := (1 + (1 + 4 * momentum**2) ** 0.5) / 2), (momentum - 1) / following
+        ahead = objective.at(new.theta + share * (new.theta - point.theta), new.predictor + share * (new.predictor - point.predictor))
+        if not np.isfinite(ahead.value):
+            ahead, momentum = new, 1.0
+        point, stiffness = new, stiffness * 0.95
+    return Result(point, limits.max_iter, bool(is_done and is_done(point)))

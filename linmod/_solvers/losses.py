@@ -1,0 +1,101 @@
+"""The losses of generalized linear models. They see targets and linear predictors, and never X."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from linmod import _backend
+from linmod._core.threads import parallel, spans, threads_for
+from linmod._core.typing import Array
+
+
+class Evaluation(NamedTuple):
+    value: float
+    size: float  # of the terms in the value, which bounds its rounding
+    slopes: Array  # rows x outputs, weighted
+    curvatures: Array  # the same; for softmax, the unweighted probabilities
+
+
+class Loss(NamedTuple):
+    """`name` is one of the kernel's. `parameter` is a Tweedie power or a dispersion."""
+
+    name: str
+    parameter: float = 0.0
+    outputs: int = 1
+
+    @property
+    def is_identity(self) -> bool:
+        return self.name in ("squared", "tweedie_identity")
+
+    @property
+    def classifies(self) -> bool:
+        return self.name in ("logistic", "softmax")
+
+    def evaluate(self, y: Array, weights: Array, Z: Array) -> Evaluation:
+        slopes, curvatures, threads = np.empty_like(Z), np.empty_like(Z), threads_for(12 * Z.size)
+        arguments = self.name, self.parameter, y, weights, Z, slopes, curvatures
+        parts = parallel(lambda rows: _backend.losses.evaluate(*arguments, *rows), spans(len(y), threads), threads)
+        return Evaluation(sum(part[0] for part in parts), sum(part[1] for part in parts), slopes, curvatures)
+
+    def bend(self, weights: Array, curvatures: Array, Z: Array) -> Array:
+        """Multiply each row of Z, in place, by the Hessian of its loss."""
+        if self.outputs == 1:
+            return np.multiply(Z, curvatures, out=Z)
+        threads = threads_for(3 * Z.size)
+        parallel(lambda rows: _backend.losses.bend_softmax(weights, curvatures, Z, *rows), spans(len(Z), threads), threads)
+        return Z
+
+    def least(self, y: Array, weights: Array) -> float:
+        """The loss of a perfect fit. Twice the excess over it is the deviance."""
+        if self.classifies or self.name == "squared":
+            return 0.0
+        means = np.maximum(y, 1e-150)[:, None]
+        return self.evaluate(y, weights, means if self.is_identity else np.log(means)).value
+
+    def constant_fit(self, y: Array, weights: Array, offset: Array | None) -> Array:
+        """The best intercepts alone, or with an offset nearly the best."""
+        if self.classifies:
+            logs = np.log(np.maximum(np.bincount(y.astype(np.intp), weights, max(self.outputs, 2)) / weights.sum(), 1e-15))
+            return logs[1:] - logs[0] if self.outputs == 1 else logs - logs.mean()
+        mean = np.einsum("i,i", weights, y) / weights.sum()
+        if self.is_identity:
+            centre = mean - (0 if offset is None else np.average(offset, weights=weights))
+            if self.name != "squared":  # every mean must be positive
+                centre = max(centre, (abs(mean) or 1) / 10 - (0 if offset is None else offset[weights > 0].min()))
+            return np.array([centre])
+        top = 0 if offset is None else offset[weights > 0].max()
+        size = 1 if offset is None else np.average(np.exp(np.minimum(offset - top, 0)), weights=weights)
+        return np.array([np.log((mean if mean > 0 else 1e-15) / size) - top])
+
+
+def tweedie(power: float, log_link: bool) -> Loss:
+    if not log_link:
+        return Loss("tweedie_identity", power) if power else Loss("squared")
+    return Loss({1.0: "poisson", 2.0: "gamma"}.get(power, "tweedie"), power)
+
+
+def negative_binomial(dispersion: float) -> Loss:
+    return Loss("negative_binomial", dispersion) if dispersion > 1e-100 else Loss("poisson")
+
+
+def best_dispersion(y: Array, weights: Array, means: Array) -> float:
+    """The negative binomial's maximum-likelihood dispersion at these means: 0 if y is not overdispersed."""
+    excess = np.einsum("i,i", weights, (y - means) ** 2 - y) / np.einsum("i,i,i", weights, means, means)
+    values, places = np.unique(y, return_inverse=True)
+    totals, digamma = np.bincount(places, weights), _backend.special.digamma
+
+    def slope(log_dispersion: float) -> float:
+        size = np.exp(-log_dispersion)
+        own = np.einsum("i,i", totals, digamma(values + size) - digamma(size))
+        return np.einsum("i,i", weights, np.log1p(means / size) + (y - means) / (size + means)) - own
+
+    if not excess > 0:
+        return 0.0
+    low = high = np.log(excess)
+    while slope(high) > 0 and high < 30:
+        low, high = high, high + 1
+    while slope(low) <= 0:
+        low, high = low - 1, low
+        if np.exp(low) * means.max() < 1e-7:  # it would change no variance, and the slope is lost in rounding
+            return 0.0
+    return float(np.exp(high if high >= 30 else _backend.optimize.brentq(slope, low, high, xtol=1e-10)))

@@ -1,0 +1,129 @@
+"""A loss plus an elastic-net penalty, as a function of the parameters.
+
+The parameters are an array of (features + 1) x outputs. Its last row is the intercept of the centred design, so
+that columns with large means do not tie it to the coefficients.
+"""
+
+import copy
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from linmod._core.typing import Array
+from linmod._design.design import Design
+from linmod._solvers.descent import L1, L2, LOWER, SQUARES, UPPER
+from linmod._solvers.losses import Evaluation, Loss
+from linmod._solvers.penalty import Penalty
+
+
+class Point(NamedTuple):
+    theta: Array
+    predictor: Array
+    value: float  # half the deviance, plus the penalty
+    rows: Evaluation
+
+
+class Result(NamedTuple):
+    point: Point
+    n_iter: int
+    converged: bool
+    diverging: bool = False  # the objective has settled, but some unpenalised coefficients keep growing
+
+
+class Limits(NamedTuple):
+    """A solver stops when its step would gain less than tol² of the objective."""
+
+    tol: float
+    max_iter: int
+
+
+class Objective:
+    def __init__(
+        self, design: Design, y: Array, loss: Loss, penalty: Penalty, intercept: bool, offset: Array | None = None
+    ) -> None:
+        self.design, self.y, self.loss, self.intercept, self.offset = design, y, loss, intercept, offset
+        self.weights = np.ones(len(y)) if design.weights is None else design.weights
+        self.least = loss.least(y, self.weights)
+        reach = np.inf if intercept else 0.0
+        self.unit_terms = np.column_stack(
+            [penalty.terms(design.squares, design.variance), [design.total_weight, 0, 0, -reach, reach]]
+        )
+        self.origin = np.zeros((len(design.squares) + 1, loss.outputs))
+        if intercept or loss.name == "tweedie_identity":
+            self.origin[-1] = loss.constant_fit(y, self.weights, offset)
+        self.penalise(0.0, 0.0)
+        self.first_value = self.at(self.origin).value
+        if not intercept:
+            self.origin[-1] = 0
+
+    def penalise(self, l1: float, l2: float) -> None:
+        self.terms = terms = self.unit_terms * np.array([[1], [l1], [l2], [1], [1]])
+        self.l1, self.l2, self.lower, self.upper = terms[L1:, :, None]
+        self.free = (terms[LOWER] < terms[UPPER]) & (terms[SQUARES] > 0)
+        self.bounded = bool(np.isfinite(terms[LOWER:, self.free]).any())
+        self.smooth = not self.bounded and not terms[L1, self.free].any()
+        self.has_unpenalised = not (terms[L1, :-1] + terms[L2, :-1])[self.free[:-1]].all()
+
+    def on(self, design: Design, columns: Array) -> Self:
+        """The objective on a design that stands for some of the columns, with the others at 0."""
+        other, kept = copy.copy(self), np.append(columns, -1)
+        other.design, other.unit_terms, other.origin = design, self.terms[:, kept], self.origin[kept]
+        other.unit_terms[SQUARES, :-1] = design.squares
+        other.penalise(1.0, 1.0)
+        return other
+
+    def scale(self, value: float, tol: float) -> float:
+        """What gains are measured against: the objective, unless a perfect fit takes that to 0."""
+        return max(value, 0) + tol * (self.first_value if np.isfinite(self.first_value) else 0)
+
+    def apply(self, theta: Array) -> Array:
+        if not theta[:-1].any():
+            return np.tile(theta[-1], (len(self.y), 1))
+        predictor = self.design.apply(theta[:-1])
+        predictor += theta[-1]
+        return predictor
+
+    def correlate(self, rows: Array) -> Array:
+        """The transpose of `apply`."""
+        return np.vstack([self.design.correlate(rows, weighted=False), np.einsum("nk->k", rows)])
+
+    def at(self, theta: Array, predictor: Array | None = None) -> Point:
+        if predictor is None:
+            predictor = self.apply(theta) if self.offset is None else self.apply(theta) + self.offset[:, None]
+        rows = self.loss.evaluate(self.y, self.weights, predictor)
+        return Point(theta, predictor, rows.value - self.least + self.penalty(theta), rows)
+
+    def start(self, theta: Array | None = None) -> Point:
+        """A point within the bounds, near `theta` if its objective is finite."""
+        theta = self.origin if theta is None else theta * self.free[:, None]
+        if self.smooth and self.loss.outputs > 1:  # adding the same to all classes can only raise the penalty
+            theta = theta - theta.mean(1, keepdims=True)
+        point = self.at(np.clip(theta, self.lower, self.upper))
+        if np.isfinite(point.value):
+            return point
+        if theta is self.origin:
+            raise ValueError("The loss is infinite at the start. With the identity link, fit an intercept.")
+        return self.start()
+
+    def penalty(self, theta: Array) -> float:
+        ridge = np.einsum("p,p", self.terms[L2], np.einsum("pk,pk->p", theta, theta)) / 2
+        return float(ridge if self.smooth else ridge + np.einsum("p,pk->", self.terms[L1], np.abs(theta)))
+
+    def gradient(self, point: Point) -> Array:
+        """That of all but the L1 term, and 0 for the parameters that cannot move."""
+        gradient = self.correlate(point.rows.slopes)
+        gradient += self.l2 * point.theta
+        gradient[~self.free] = 0
+        return gradient
+
+    def mean_curvatures(self, point: Point) -> Array:
+        """One curvature for each row: for softmax, the mean over directions that sum to 0."""
+        curvatures, k = point.rows.curvatures, self.loss.outputs
+        if k == 1:
+            return curvatures[:, 0]
+        return self.weights * np.maximum(1 - np.einsum("nk,nk->n", curvatures, curvatures), 1e-15) / (k - 1)
+
+    def diagonal(self, curvatures: Array) -> Array:
+        """The Hessian's diagonal under these row weights, as a column; 1 where a parameter cannot move."""
+        diagonal = np.append(self.design.squares_under(curvatures), curvatures.sum()) + self.terms[L2]
+        return np.where(self.free & (diagonal > 0), diagonal, 1)[:, None]

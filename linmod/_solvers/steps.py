@@ -1,0 +1,198 @@
+"""Four ways to minimise Newton's quadratic model. An instance may keep a Hessian from one call to the next."""
+
+from collections.abc import Callable
+from itertools import combinations
+
+import numpy as np
+
+from linmod import _backend
+from linmod._core.memory import check_room
+from linmod._core.typing import Array
+from linmod._design.design import Design, apply
+from linmod._design.moments import bordered_gram
+from linmod._matrix import Matrix
+from linmod._solvers.conjugate import conjugate_gradients
+from linmod._solvers.descent import FREE_WORK, L2, SQUARES, Stopping
+from linmod._solvers.factors import damped_cholesky
+from linmod._solvers.newton import inner
+from linmod._solvers.objective import Objective, Point
+
+T = dict(stale=3e-3, early=0.01, rows=40, force=0.1, mix=1.0, rough=1e-2, lag=0.05)
+
+
+def _gram(objective: Objective, weights: Array, sample: bool) -> Array:
+    """[X 1]' diag(weights) [X 1]. With `sample`, from evenly spread rows, if few enough of them will do."""
+    X, stride = objective.design.X, len(weights) // (T["rows"] * len(objective.free) + 1000) | 1
+    if not sample or stride < 3 or X.sparse:
+        return bordered_gram(X, weights)
+    gram = bordered_gram(X, weights, np.arange(0, len(weights), stride)) * stride
+    # A rare column may have missed the sample.
+    expected = objective.terms[SQUARES] * (weights.sum() / objective.design.total_weight)
+    np.fill_diagonal(gram, np.where(gram.diagonal() < expected / 4, expected, gram.diagonal()))
+    return gram
+
+
+def _hessian(objective: Objective, point: Point, sample: bool = False) -> Array:
+    """That of the loss, for the parameters in their flattened order."""
+    (size, k), curvatures = point.theta.shape, point.rows.curvatures
+    check_room("The Hessian", (size * k,) * 2, 8)
+    if k == 1:
+        return _gram(objective, curvatures[:, 0], sample)
+    hessian = np.zeros((size, k, size, k))
+    for a, b in combinations(range(k), 2):
+        block = _gram(objective, objective.weights * curvatures[:, a] * curvatures[:, b], sample)
+        hessian[:, a, :, b] = hessian[:, b, :, a] = -block
+        hessian[:, a, :, a] += block
+        hessian[:, b, :, b] += block
+    return hessian.reshape(size * k, -1)
+
+
+def _inverse(objective: Objective, hessian: Array) -> Callable[[Array], Array]:
+    """Multiplication by the inverse of the penalised Hessian, for the free parameters."""
+    k = len(hessian) // len(objective.free)
+    if k > 1:  # steps sum to 0 over the classes, so curvature can be added where the loss has none
+        hessian, features = hessian.copy(), np.arange(len(objective.free))
+        blocks = hessian.reshape(len(features), k, -1, k)
+        blocks[features, :, features] += hessian.diagonal().reshape(-1, k).mean(1)[:, None, None] / k
+    free = np.flatnonzero(objective.free.repeat(k))
+    factor = damped_cholesky(hessian if len(free) == len(hessian) else hessian[free][:, free], objective.terms[L2].repeat(k)[free])
+
+    def solve(B: Array) -> Array:
+        solution = np.zeros_like(B)
+        solution.reshape(len(hessian), -1)[free] = factor.solve(B.reshape(len(hessian), -1)[free]) if len(free) else 0
+        return solution
+
+    return solve
+
+
+class CholeskyStep:
+    """Far from the optimum the Hessian comes from a sample of rows. Near it, the last one serves while it does well."""
+
+    def __init__(self) -> None:
+        self.hessian: Array | None = None
+        self.exact, self.gain = False, 0.0
+
+    def __call__(self, objective: Objective, point: Point, gradient: Array, last_gain: float) -> Array:
+        if self.hessian is not None:
+            if last_gain == np.inf:  # a new penalty
+                self.solve = _inverse(objective, self.hessian)
+            direction = self.solve(-gradient)
+            gain, last = -inner(gradient, direction) / 2, self.gain
+            self.gain = gain
+            if self.exact and (gain < T["stale"] * last if last_gain < np.inf else 1e-7 < gain / point.value < T["early"]):
+                return direction
+        self.exact = self.hessian is not None and self.gain < T["early"] * point.value
+        self.exact |= objective.design.X.size < 200_000 or last_gain < T["early"]
+        self.hessian = _hessian(objective, point, sample=not self.exact)
+        self.solve = _inverse(objective, self.hessian)
+        direction = self.solve(-gradient)
+        self.gain = -inner(gradient, direction) / 2
+        if not self.exact and self.gain < 1e-4 * point.value:  # the sample must not decide that this is the end
+            return self(objective, point, gradient, 0.0)
+        return direction
+
+
+class ConjugateStep:
+    """Truncated Newton. The preconditioner is one Hessian for all outputs if that is cheap, and else its diagonal."""
+
+    def __init__(self) -> None:
+        self.precondition: Callable[[Array], Array] | None = None
+
+    def _renew(self, objective: Objective, point: Point, last_gain: float) -> Callable[[Array], Array]:
+        X, curvatures = objective.design.X, objective.mean_curvatures(point)
+        n, p = X.shape
+        if p <= min(n, 1500 if objective.loss.outputs > 1 else 1000) and not X.sparse or p <= 300:
+            if self.precondition is None or last_gain > T["lag"]:
+                return _inverse(objective, _gram(objective, curvatures, sample=True))
+            return self.precondition
+        diagonal = objective.diagonal(curvatures)
+        inverse = objective.free[:, None] / (T["mix"] * diagonal + (1 - T["mix"]) * objective.l2)
+        return lambda R: inverse * R
+
+    def __call__(self, objective: Objective, point: Point, gradient: Array, last_gain: float) -> Array:
+        shape, design, curvatures = gradient.shape, objective.design, point.rows.curvatures
+        self.precondition = precondition = self._renew(objective, point, last_gain)
+
+        def product(flat: Array) -> Array:
+            V = flat.reshape(shape)
+            if shape[1] == 1:
+                image = design.bordered_product(curvatures[:, 0], V)
+            else:
+                image = objective.correlate(objective.loss.bend(objective.weights, curvatures, objective.apply(V)))
+            image += objective.l2 * V
+            return image.reshape(-1, 1)
+
+        # Nash and Sofer's (1990) rule: stop when a step gains little, next to the mean gain of the steps so far.
+        forcing, total = T["force"] * min(max(last_gain, 1e-8) ** 0.25 * 3, 1), 0.0
+        steps = conjugate_gradients(product, -gradient.reshape(-1, 1), lambda R: precondition(R.reshape(shape)).reshape(-1, 1))
+        for i, (direction, _, fall) in enumerate(steps, 1):  # noqa: B007
+            total += fall[0]
+            if i * fall[0] <= forcing * total or i >= 1000:
+                break
+        if T.get("log"): print("cg", i, total / 2 / point.value)
+        return direction.reshape(shape)
+
+
+def _accuracy(last_gain: float) -> float:
+    """The share of its first gain at which coordinate descent may stop."""
+    return min(max(last_gain, 1e-7), T["rough"])
+
+
+class GramDescentStep:
+    """Proximal Newton: the elastic net's kernel on the Hessian, with the intercept as an unpenalised coordinate."""
+
+    def __call__(self, objective: Objective, point: Point, gradient: Array, last_gain: float) -> Array:
+        k, theta = point.theta.shape[1], point.theta.reshape(-1, 1)
+        hessian, terms = _hessian(objective, point), objective.terms.repeat(k, 1)
+        terms[SQUARES] = hessian.diagonal() * objective.free.repeat(k)
+        fitted = hessian @ theta
+        target = fitted - (gradient - objective.l2 * point.theta).reshape(-1, 1)
+        squares = max(inner(theta, 2 * target - fitted), 0) + 2 * abs(point.value)  # as if the loss were the residual
+        stopping = Stopping(1e-2 * _accuracy(last_gain), 1000, allowance=FREE_WORK + len(hessian) ** 3 / 4)
+        solver = _backend.cd.Solver(Matrix(hessian), terms, 1, stopping, factor=_backend.cd.Factor())
+        solution = solver.follow(target.T, squares, np.array([2.0]), 0.5, theta)[0][0]
+        return (solution - theta).reshape(-1, k)
+
+
+class DescentStep:
+    """Proximal Newton on the columns themselves. For each output in turn, the model is weighted least squares."""
+
+    def __call__(self, objective: Objective, point: Point, gradient: Array, last_gain: float) -> Array:
+        k, chances = point.theta.shape[1], point.rows.curvatures
+        curvatures = chances if k == 1 else objective.weights[:, None] * chances * (1 - chances)
+        curvatures = np.maximum(curvatures.T, 1e-10 * objective.weights * (curvatures.max() / objective.weights.max()))
+        designs = [objective.design.reweighted(np.ascontiguousarray(row), objective.intercept) for row in curvatures]
+        theta, slopes, first = point.theta.copy(), point.rows.slopes.copy(), 0.0
+        predictor = point.predictor if objective.offset is None else point.predictor - objective.offset[:, None]
+        if k == 1:
+            theta[:, 0] = _descend(objective, designs[0], theta[:, 0], predictor[:, 0], slopes[:, 0], _accuracy(last_gain))
+            return theta - point.theta
+        predictor, mean_change = predictor.copy(), np.zeros(len(slopes))
+        for _ in range(30):
+            gain = 0.0
+            for c, design in enumerate(designs):
+                moved = predictor[:, c] - point.predictor[:, c]
+                slope = slopes[:, c] + objective.weights * chances[:, c] * (moved - mean_change)
+                step = _descend(objective, design, theta[:, c], predictor[:, c], slope, 1e-2) - theta[:, c]
+                used = np.flatnonzero(step[:-1])
+                change = apply(objective.design.X.pick(used), step[used, None])[:, 0] + step[-1]
+                theta[:, c] += step
+                predictor[:, c] += change
+                mean_change += chances[:, c] * change
+                gain += inner(curvatures[c] * change, change)
+            first = first or gain
+            if gain <= max(_accuracy(last_gain), 1e-3) * first:
+                break
+        return theta - point.theta
+
+
+def _descend(objective: Objective, design: Design, theta: Array, predictor: Array, slopes: Array, rough: float) -> Array:
+    """Improve one output's parameters on the model with these slopes and the design's weights as curvatures."""
+    assert design.weights is not None
+    target, terms = design.weights * predictor - slopes, objective.terms[:, :-1].copy()
+    level = target.sum() / design.total_weight if objective.intercept else 0.0
+    target -= level * design.weights
+    terms[SQUARES] = design.squares * objective.free[:-1]
+    solver = _backend.cd.Solver(design.X, terms, 1, Stopping(0, 500, rough=rough), weights=design.weights, total_weight=design.total_weight)
+    coef = solver.follow(target[None], 0, np.array([2.0]), 0.5, theta[:-1, None].copy())[0][0, :, 0]
+    return np.append(coef, level - inner(design.centre - objective.design.centre, coef))
