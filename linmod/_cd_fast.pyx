@@ -141,6 +141,14 @@ cdef class Solver:
                 self.begin(&targets[i, 0], target_squares[i], &coefs[i, 0])
                 self.solve(&coefs[i, 0], &outcomes[i, 0])
 
+    def gap_at(self, double[::1] coef, double[::1] correlations, double squares, double l1, double l2):
+        """The duality gap of another method's coefficients, from X'r and r'r. It needs a `factor`, but no matrix."""
+        cdef Quadratic Q = self.Q
+        cdef double[::1] target = np.negative(correlations)
+        self.penalise(l1, l2)
+        Q.coef, Q.state, Q.target, Q.target_squares = &coef[0], &correlations[0], &target[0], squares
+        return duality_gap(&Q, self.order, &self.movable)
+
     cdef void begin(self, const double* target, double target_squares, const double* start) noexcept nogil:
         cdef Quadratic* Q = &self.Q
         cdef Py_ssize_t j

@@ -30,7 +30,9 @@ cdef inline void put(Chunk* chunk, Py_ssize_t i, Local row) noexcept nogil:
     chunk.value[i], chunk.slope[i], chunk.curvature[i] = row.value, row.slope, row.curvature
 
 
-cdef inline void fill(Chunk* out, Kind kind, double parameter, Py_ssize_t n, const double* y, const double* z) noexcept nogil:
+cdef inline void fill(
+    Chunk* out, Kind kind, double parameter, Py_ssize_t n, const double* y, const double* z
+) noexcept nogil:
     cdef Py_ssize_t i
     if kind == SQUARED:
         for i in range(n):

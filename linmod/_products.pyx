@@ -161,18 +161,31 @@ def centre_gram(double[:, ::1] sums):
     mirror(sums[:p, :p])
 
 
-cdef inline void four_lines(const Lines* X, Window window, Line* x) noexcept nogil:
-    """The first four dense lines of a window. If it has fewer, its last is repeated."""
-    cdef Py_ssize_t i
+cdef inline Py_ssize_t groups(Window window) noexcept nogil:
+    return (window[1] - window[0] + 3) // 4
+
+
+cdef inline Py_ssize_t four_lines(
+    const Lines* X, Window window, Py_ssize_t group, Line* x, Py_ssize_t* numbers
+) noexcept nogil:
+    """A dense line from each quarter of a window, which makes four steady streams from memory.
+
+    Return how many there are. A missing one repeats the first.
+    """
+    cdef Py_ssize_t i, count = 0
     for i in range(4):
-        x[i] = segment(line_of(X, min(window[0] + i, window[1] - 1)), window[2], window[3])
+        numbers[i] = window[0] + i * groups(window) + group
+        count += numbers[i] < window[1]
+        x[i] = segment(line_of(X, numbers[i if numbers[i] < window[1] else 0]), window[2], window[3])
+    return count
 
 
 cdef inline void add_four_lines(const Line* x, const double* a, double* sums, double* squares) noexcept nogil:
     """Add a[0] x[0] + ... + a[3] x[3] to `sums`, and likewise the squares unless that is NULL. x is dense."""
     cdef Line x0 = x[0], x1 = x[1], x2 = x[2], x3 = x[3]
     cdef vec a0 = splat(a[0]), a1 = splat(a[1]), a2 = splat(a[2]), a3 = splat(a[3]), v0, v1, v2, v3
-    cdef Py_ssize_t i = 0, j
+    cdef double e0, e1, e2, e3
+    cdef Py_ssize_t i = 0
     x1.single = x2.single = x3.single = x0.single  # so that the compiler sees one branch, not four
     x1.shifts = x2.shifts = x3.shifts = x0.shifts
     while i + LANES <= x0.size:
@@ -182,10 +195,10 @@ cdef inline void add_four_lines(const Line* x, const double* a, double* sums, do
             store(squares + i, load(squares + i) + a0 * v0 * v0 + a1 * v1 * v1 + a2 * v2 * v2 + a3 * v3 * v3)
         i += LANES
     for i in range(i, x0.size):
-        for j in range(4):
-            sums[i] += a[j] * entry(x[j], i)
-            if squares:
-                squares[i] += a[j] * entry(x[j], i) * entry(x[j], i)
+        e0, e1, e2, e3 = entry(x0, i), entry(x1, i), entry(x2, i), entry(x3, i)
+        sums[i] += a[0] * e0 + a[1] * e1 + a[2] * e2 + a[3] * e3
+        if squares:
+            squares[i] += a[0] * e0 * e0 + a[1] * e1 * e1 + a[2] * e2 * e2 + a[3] * e3 * e3
 
 
 cdef int add_dense_lines(
@@ -195,61 +208,75 @@ cdef int add_dense_lines(
     cdef Line x[4]
     cdef double a[4]
     cdef double unchecked = 0
-    cdef Py_ssize_t i, first = window[0]
-    while first < window[1]:
-        four_lines(X, (first, window[1], window[2], window[3]), x)
+    cdef Py_ssize_t numbers[4]
+    cdef Py_ssize_t i, group, count
+    for group in range(groups(window)):
+        count = four_lines(X, window, group, x, numbers)
         for i in range(4):
-            a[i] = 0 if first + i >= window[1] else weights[first + i] if weights else 1
+            a[i] = 0 if i >= count else weights[numbers[i]] if weights else 1
         if squares:
             add_four_lines(x, a, sums + window[2], squares + window[2])
         else:
             add_four_lines(x, a, sums + window[2], NULL)
         spend(&unchecked, 4 * x[0].size)
-        first += 4
+    return 0
+
+
+cdef int add_dense_dots(const Lines* X, Window window, const double* v, double* sums) except -1 nogil:
+    """Add to `sums` the product of each of a window's lines with v."""
+    cdef Line x[4]
+    cdef double dots[4]
+    cdef double unchecked = 0
+    cdef Py_ssize_t numbers[4]
+    cdef Py_ssize_t i, group, count
+    for group in range(groups(window)):
+        count = four_lines(X, window, group, x, numbers)
+        dot_four_lines(x, v + window[2], dots)
+        for i in range(count):
+            sums[numbers[i]] += dots[i]
+        spend(&unchecked, 4 * x[0].size)
     return 0
 
 
 def add_product(Matrix X, const double[:, ::1] V, double[:, ::1] out, Window window):
     """out += X'V. V has one column unless X is sparse."""
-    cdef Py_ssize_t first, last, start, stop, i, j, k = V.shape[1]
     cdef Lines lines = X.lines
-    cdef const double* v = &V[0, 0]
-    cdef double* sums = &out[0, 0]
-    cdef double unchecked = 0
-    cdef double dots[4]
-    cdef Line x
-    cdef Line group[4]
-    first, last, start, stop = window = by_line(X, window)
     with nogil:
-        if not X.sparse and not X.by_column:
-            first = last
-            add_dense_lines(&lines, window, v, sums, NULL)
-        while not X.sparse and first < last:
-            four_lines(&lines, (first, last, start, stop), group)
-            dot_four_lines(group, v + start, dots)
-            for i in range(min(4, last - first)):
-                sums[first + i] += dots[i]
-            spend(&unchecked, 4 * (stop - start))
-            first += 4
-        for j in range(first, last):
-            x = line_of(&lines, j)
-            if k == 1 and X.by_column:
-                sums[j] += line_dot(x, v)
-            elif k == 1:
-                line_axpy(x, v[j], NULL, sums)
-            elif X.by_column:
-                add_sparse_rows(x, v, k, sums + j * k)
-            else:
-                for i in range(x.size):
-                    axpy(k, stored(x, i), v + j * k, sums + x.indices[i] * k)
-            spend(&unchecked, x.size * k)
+        if X.sparse:
+            add_sparse_product(&lines, X.by_column, by_line(X, window), &V[0, 0], V.shape[1], &out[0, 0])
+        elif X.by_column:
+            add_dense_dots(&lines, by_line(X, window), &V[0, 0], &out[0, 0])
+        else:
+            add_dense_lines(&lines, window, &V[0, 0], &out[0, 0], NULL)
+
+
+cdef int add_sparse_product(
+    const Lines* X, bint by_column, Window window, const double* V, Py_ssize_t k, double* sums
+) except -1 nogil:
+    cdef Py_ssize_t i, j
+    cdef double unchecked = 0
+    cdef Line x
+    for j in range(window[0], window[1]):
+        x = line_of(X, j)
+        if k == 1 and by_column:
+            sums[j] += line_dot(x, V)
+        elif k == 1:
+            line_axpy(x, V[j], NULL, sums)
+        elif by_column:
+            add_sparse_rows(x, V, k, sums + j * k)
+        else:
+            for i in range(x.size):
+                axpy(k, stored(x, i), V + j * k, sums + x.indices[i] * k)
+        spend(&unchecked, x.size * k)
+    return 0
 
 
 cdef inline void dot_four_lines(const Line* x, const double* v, double* dots) noexcept nogil:
     """Four dense lines stream from memory faster together, and read v once."""
     cdef Line x0 = x[0], x1 = x[1], x2 = x[2], x3 = x[3]
     cdef vec s0 = splat(0), s1 = splat(0), s2 = splat(0), s3 = splat(0), values
-    cdef Py_ssize_t i = 0, j
+    cdef double d0, d1, d2, d3
+    cdef Py_ssize_t i = 0
     x1.single = x2.single = x3.single = x0.single
     x1.shifts = x2.shifts = x3.shifts = x0.shifts
     while i + LANES <= x0.size:
@@ -259,39 +286,40 @@ cdef inline void dot_four_lines(const Line* x, const double* v, double* dots) no
         s2 += values * entries(x2, i)
         s3 += values * entries(x3, i)
         i += LANES
-    dots[0], dots[1], dots[2], dots[3] = add_lanes(s0), add_lanes(s1), add_lanes(s2), add_lanes(s3)
+    d0, d1, d2, d3 = add_lanes(s0), add_lanes(s1), add_lanes(s2), add_lanes(s3)
     for i in range(i, x0.size):
-        for j in range(4):
-            dots[j] += v[i] * entry(x[j], i)
+        d0, d1 = d0 + v[i] * entry(x0, i), d1 + v[i] * entry(x1, i)
+        d2, d3 = d2 + v[i] * entry(x2, i), d3 + v[i] * entry(x3, i)
+    dots[0], dots[1], dots[2], dots[3] = d0, d1, d2, d3
 
 
 def add_normal_product(
     Matrix X, const double[::1] weights, const double[::1] w, double offset, double[::1] out, Window window
 ):
     """Add X'u and then the sum of u to `out`, for u = weights (X w + offset). Each row is fetched once."""
-    cdef Py_ssize_t i, first = window[0], count, group = 1 if X.sparse else 4
+    cdef Py_ssize_t i, group, count = 1
+    cdef Py_ssize_t numbers[4]
     cdef Lines lines = X.lines
     cdef double total = 0, unchecked = 0
     cdef double u[4]
     cdef Line x[4]
     with nogil:
-        while first < window[1]:
-            count = min(group, window[1] - first)
+        for group in range(window[1] - window[0] if X.sparse else groups(window)):
             if X.sparse:
-                x[0] = line_of(&lines, first)
+                numbers[0] = window[0] + group
+                x[0] = line_of(&lines, numbers[0])
                 u[0] = line_dot(x[0], &w[0])
             else:
-                four_lines(&lines, (first, window[1], 0, lines.length), x)
+                count = four_lines(&lines, window, group, x, numbers)
                 dot_four_lines(x, &w[0], u)
-            for i in range(group):
-                u[i] = 0 if i >= count else (u[i] + offset) * (1 if weights is None else weights[first + i])
+            for i in range(1 if X.sparse else 4):
+                u[i] = 0 if i >= count else (u[i] + offset) * (1 if weights is None else weights[numbers[i]])
                 total += u[i]
             if X.sparse:
                 line_axpy(x[0], u[0], NULL, &out[0])
             else:
                 add_four_lines(x, u, &out[0], NULL)
             spend(&unchecked, 8 * x[0].size)
-            first += group
         out[lines.length] += total
 
 
@@ -307,6 +335,12 @@ cdef inline void add_sparse_rows(Line x, const double* V, Py_ssize_t k, double* 
         store(out + c, low)
         store(out + c + LANES, high)
         c += 2 * LANES
+    if c + LANES <= k:
+        low = load(out + c)
+        for i in range(x.size):
+            low += splat(stored(x, i)) * load(V + x.indices[i] * k + c)
+        store(out + c, low)
+        c += LANES
     for i in range(x.size if c < k else 0):
         axpy(k - c, stored(x, i), V + x.indices[i] * k + c, out + c)
 
@@ -401,3 +435,15 @@ def transpose(
                 end = ends[x.indices[i]]
                 values[end], indices[end], ends[x.indices[i]] = (<const floating*> x.values)[i], j, end + 1
             spend(&unchecked, 16 * x.size)
+
+
+def combine(double[:, ::1] A, const double[:, ::1] B, const double[:, ::1] factors, Py_ssize_t first, Py_ssize_t last):
+    """A = factors[0] A + factors[1] B on some rows, with no temporary."""
+    cdef Py_ssize_t i, c, k = A.shape[1]
+    cdef double a = factors[0, 0], b = factors[1, 0]
+    with nogil:
+        for i in range(first, last if k == 1 else first):
+            (&A[0, 0])[i] = a * (&A[0, 0])[i] + b * (&B[0, 0])[i]
+        for i in range(first, last if k > 1 else first):
+            for c in range(k):
+                A[i, c] = factors[0, c] * A[i, c] + factors[1, c] * B[i, c]

@@ -24,12 +24,6 @@ def regression(n, p, targets=None, seed=0, rho=0.5, density=1.0):
     return X, Y if targets else Y[:, 0]
 
 
-def problem_for(estimator, n=40, p=6):
-    """Data of the kind that an estimator class takes."""
-    X, y = regression(n, p, 2 if estimator.__name__.startswith("MultiTask") else None)
-    return X, (y > np.median(y)).astype(int) if hasattr(estimator, "decision_function") else y
-
-
 def enet_violation(X, y, coef, intercept, l1, l2=0.0, weights=None, lower=-np.inf, upper=np.inf):
     """How far a fit is from the optimality conditions, relative to the sizes of each column and of y."""
     weights = np.full(len(y), 1 / len(y)) if weights is None else weights / weights.sum()
@@ -47,3 +41,14 @@ def enet_objective(X, Y, coef, intercept, alpha, l1_ratio=1.0):
     residual = Y.reshape(len(Y), -1) - X @ W.T - intercept
     penalty = l1_ratio * np.linalg.norm(W, axis=0).sum() + (1 - l1_ratio) * (W**2).sum() / 2
     return (residual**2).sum() / (2 * len(Y)) + alpha * penalty
+
+
+def glm_violation(X, slopes, model, l1, l2, lower=-np.inf, upper=np.inf):
+    """The same from the rows' slopes (rows x outputs), relative to their size and each column's."""
+    coef = np.atleast_2d(model.coef_)
+    pull = -slopes.T @ X - l2 * coef
+    rise = np.where(coef < upper, pull - np.where(coef >= 0, l1, -l1), 0)
+    fall = np.where(coef > lower, -pull - np.where(coef <= 0, l1, -l1), 0)
+    assert np.all((lower <= coef) & (coef <= upper))
+    worst = np.max(np.maximum(rise, fall) / np.linalg.norm(X, axis=0))
+    return max(worst, model.fit_intercept * np.abs(slopes.sum(0)).max() / len(X) ** 0.5) / np.linalg.norm(slopes)

@@ -200,3 +200,16 @@ def test_nearly_dependent_columns_do_not_blow_up(shape, alpha, seed):
     rng = np.random.default_rng(seed)
     X, y = np.exp(-30 * (rng.random((shape[0], 1)) - np.linspace(0, 1, shape[1])) ** 2), rng.normal(size=shape[0])
     assert Lasso(alpha).fit(X, y).score(X, y) > 0
+
+
+def test_what_the_gram_matrix_cannot_see_is_solved_or_reported():
+    year = np.linspace(2000, 2020, 80)
+    X, y = year[:, None] ** np.arange(1, 5), np.sin(year / 3)
+    assert_allclose(Lasso(0).fit(X, y).predict(X), linmod.LinearRegression().fit(X, y).predict(X), atol=1e-5)
+    with pytest.warns(linmod.ConvergenceWarning, match="nearly dependent"):
+        Lasso(1e-9).fit(X, y)
+
+
+def test_a_tiny_alpha_on_wide_data_keeps_a_small_support():
+    rng = np.random.default_rng(10)
+    assert np.count_nonzero(Lasso(1e-9).fit(rng.normal(size=(40, 1300)), rng.normal(size=40)).coef_) < 40

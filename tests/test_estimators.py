@@ -21,6 +21,9 @@ from support import ESTIMATORS, regression
 import linmod
 from linmod import Lasso, LassoCV
 
+# Their defaults differ between the versions of scikit-learn that users come from.
+RENAMED = {"C", "Cs", "penalty", "solver", "l1_ratios", "use_legacy_attributes"}
+
 
 @pytest.mark.parametrize("estimator", ESTIMATORS)
 def test_scikit_learns_checks(estimator):
@@ -35,7 +38,7 @@ def test_scikit_learns_checks(estimator):
 def test_parameters_are_scikit_learns_and_documented(estimator):
     ours = inspect.signature(estimator).parameters
     for name, theirs in inspect.signature(getattr(sklearn.linear_model, estimator.__name__)).parameters.items():
-        if theirs.default not in ("deprecated", "warn"):
+        if theirs.default not in ("deprecated", "warn") and name not in RENAMED:
             assert (ours[name].default, ours[name].kind) == (theirs.default, theirs.kind)
     assert all(f"\n{name} : " in estimator.__doc__ for name in ours)
 
@@ -90,3 +93,9 @@ def test_text_stays_text():
     model = Lasso(0.5, penalty_factor={"<b>": 0})
     assert repr(model) == "Lasso(alpha=0.5, penalty_factor={'<b>': 0})"
     assert "<b>" not in model._repr_html_()
+
+
+def test_numpy_scalars_act_as_python_numbers():
+    X, y = regression(300, 200)
+    model = linmod.OrthogonalMatchingPursuit(n_nonzero_coefs=np.int8(100), fit_intercept=np.True_).fit(X, y)
+    assert np.count_nonzero(model.coef_) == 100

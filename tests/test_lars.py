@@ -145,3 +145,10 @@ def test_float32_jitter_eps_and_max_iter():
     assert [len(Lars(eps=eps).fit(near_copy, y).active_) for eps in (1e-12, 1e-4)] == [7, 6]
     with pytest.warns(linmod.ConvergenceWarning, match="max_iter=2"):
         assert LassoLars(1e-4, max_iter=2).fit(X, y).n_iter_ == 2
+
+
+@pytest.mark.parametrize("name", ["LassoLarsIC", "LassoLarsCV", "OrthogonalMatchingPursuitCV"])
+def test_a_huge_signal_does_not_hide_a_small_one(name):
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(300, 20))
+    assert getattr(linmod, name)().fit(X, 1e8 * X[:, 0] + X[:, 1] + rng.normal(size=300)).coef_[1] > 0.7

@@ -60,3 +60,8 @@ def test_frames_in_and_out():
 def test_a_huge_output_is_refused(X, degree, message):
     with pytest.raises(MemoryError, match=message):
         PolynomialFeatures(degree).fit_transform(X)
+
+
+def test_overflow_is_an_error():
+    with pytest.raises(ValueError, match=r"overflows float32.*row 1, column 5"):
+        PolynomialFeatures(5).fit_transform(np.float32([[1], [1.7e9]]))

@@ -214,3 +214,28 @@ def test_ridge_regression_function():
     )
     assert_allclose(X @ coef + intercept, Ridge(2.0).fit(X, y).predict(X), atol=1e-5)
     assert n_iter.shape == (1,)
+
+
+@pytest.mark.parametrize("model", [Ridge(), LinearRegression()], ids=repr)
+def test_a_column_that_dominates_y_does_not_stop_iteration_early(model):
+    rng = np.random.default_rng(0)
+    X = sp.hstack([sp.random(6000, 1600, 0.004, random_state=0), rng.lognormal(11, 1, (6000, 1))]).tocsr()
+    y = X @ np.r_[rng.normal(size=1600), 1] + 0.1 * rng.normal(size=6000)
+    assert_allclose(
+        model.fit(X, y).coef_, Ridge(getattr(model, "alpha", 0), solver="cholesky").fit(X, y).coef_, atol=1e-4
+    )
+
+
+def test_leave_one_out_with_a_sentinel_value():
+    X, y = regression(60, 5)
+    X[7, 0] = 999_999
+    error = y[7] - Ridge().fit(np.delete(X, 7, 0), np.delete(y, 7)).predict(X)[7]
+    assert_allclose(RidgeCV([1.0], store_cv_results=True).fit(X, y).cv_results_[7], error**2, rtol=1e-3)
+
+
+def test_scores_that_cannot_be_compared_or_weighted():
+    X, y = regression(20, 3)
+    with pytest.raises(ValueError, match="Every score is NaN"):
+        RidgeCV(cv=15).fit(X, y)
+    with pytest.warns(UserWarning, match="takes no sample_weight"):
+        assert RidgeCV([1e6, 1], scoring="neg_max_error", cv=3).fit(X, y, np.ones(20)).alpha_ == 1

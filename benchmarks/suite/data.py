@@ -36,3 +36,12 @@ def regression(X: Any, informative: int, targets: int | None = None) -> Data:
     Y = X @ W.astype(X.dtype)
     Y = (Y - Y.mean(0)) / Y.std(0) * 0.9**0.5 + 0.1**0.5 * rng.standard_normal(Y.shape)
     return X, (Y if targets else Y[:, 0]).astype(X.dtype)
+
+
+def classification(X: Any, informative: int, classes: int = 2) -> Data:
+    scores = regression(X, informative, classes)[1]
+    return X, (2 * scores + np.random.default_rng(14).gumbel(size=scores.shape)).argmax(1)
+
+
+def counts(X: Any, informative: int) -> Data:
+    return X, np.random.default_rng(15).poisson(np.exp(0.6 * regression(X, informative)[1])).astype(float)

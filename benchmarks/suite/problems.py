@@ -4,9 +4,9 @@ from collections.abc import Callable
 
 import numpy as np
 
-from . import direct, stepwise
+from . import direct, glm, stepwise
 from . import elastic_net as enet
-from .data import gaussian, regression, text
+from .data import classification, counts, gaussian, regression, text
 from .job import Job
 
 PROBLEMS: dict[str, Callable[[], Job]] = {
@@ -48,4 +48,15 @@ PROBLEMS: dict[str, Callable[[], Job]] = {
     "direct/ard": lambda: direct.same("ARDRegression", *regression(gaussian(6000, 250), 25)),
     "direct/polynomial": lambda: direct.polynomial(gaussian(40_000, 14), 3),
     "direct/polynomial-sparse": lambda: direct.polynomial(text(25_000, 3000, 25), 2),
+    "glm/logistic-tall": lambda: glm.logistic(*classification(gaussian(150_000, 60), 30), 1),
+    "glm/logistic-fortran": lambda: glm.logistic(*classification(gaussian(20_000, 500, 0.9, "F"), 100), 1),
+    "glm/logistic-wide": lambda: glm.logistic(*classification(gaussian(400, 15_000), 50), 1),
+    "glm/logistic-sparse": lambda: glm.logistic(*classification(text(60_000, 40_000, 50), 4000), 0.2),
+    "glm/logistic-small": lambda: glm.logistic(*classification(gaussian(500, 20), 8), 1),
+    "glm/softmax": lambda: glm.logistic(*classification(gaussian(20_000, 100, 0.8), 50, 8), 1),
+    "glm/softmax-sparse": lambda: glm.logistic(*classification(text(15_000, 15_000, 30), 2000, 20), 0.3),
+    "glm/l1-wide": lambda: glm.logistic(*classification(gaussian(400, 8000), 25), 4, 1),
+    "glm/l1-sparse": lambda: glm.logistic(*classification(text(20_000, 30_000, 60), 1500), 0.7, 1),
+    "glm/logistic-cv": lambda: glm.cross_validation(*classification(gaussian(20_000, 60), 30)),
+    "glm/poisson": lambda: glm.poisson(*counts(gaussian(100_000, 30), 15), 1e-3),
 }

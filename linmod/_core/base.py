@@ -1,9 +1,12 @@
 """The base of every estimator: declared parameters, checked inputs, and fits that succeed whole or not at all."""
 
+import copy
 import dataclasses
 import inspect
 import textwrap
 from typing import Any, ClassVar, NamedTuple, Self, dataclass_transform
+
+import numpy as np
 
 from linmod._core import threads
 from linmod._core.inputs import as_matrix, as_targets, as_weights
@@ -59,11 +62,20 @@ class Declared(SklearnProtocol):
         )
         return "\n".join([summary.strip(), "\nParameters\n----------", *entries, "\n" + heading + attributes])
 
-    def _check_params(self) -> None:
+    def _checked(self) -> Self:
+        """Check the parameters. Return a copy if some are NumPy scalars, whose arithmetic overflows and rounds."""
+        plain = {}
         for name, rule in self._rules.items():
             value = getattr(self, name)
             if value is not self._defaults.get(name, rule):
                 rule.check(name, value, type(self).__name__)
+                if isinstance(value, np.generic) and not isinstance(value, float):
+                    plain[name] = value.item()
+        if not plain:
+            return self
+        other = copy.copy(self)
+        vars(other).update(plain)
+        return other
 
 
 class Estimator(Declared):
@@ -79,7 +91,6 @@ class Estimator(Declared):
         return as_targets(y, n_samples)
 
     def _checked_data(self, X: Input, y: Input, sample_weight: Input = None) -> Data:
-        self._check_params()
         X, names = as_matrix(X)
         n_samples = X.shape[0]
         if X.sparse and not self._accepts_sparse:
@@ -88,9 +99,9 @@ class Estimator(Declared):
         return Data(X, y, weights, names, getattr(self, "fit_intercept", False))
 
     def _checked_fit(self, X: Input, y: Input, sample_weight: Input = None, **options: Any) -> Self:
-        data = self._checked_data(X, y, sample_weight)
-        with threads.using(self.n_jobs):
-            fitted = self._fit(data, **options)
+        checked, data = self._checked(), self._checked_data(X, y, sample_weight)
+        with threads.using(checked.n_jobs):
+            fitted = checked._fit(data, **options)
         fitted["n_features_in_"] = data.X.shape[1]
         if data.names is not None:
             fitted["feature_names_in_"] = data.names

@@ -79,7 +79,7 @@ def _from_frame(X: Input, name: str) -> tuple[Input, Array | None]:
     frame = nw.from_native(X, eager_only=True)
     columns = frame.columns
     strings = sum(isinstance(column, str) for column in columns)
-    if 0 < strings < len(columns):
+    if 0 < strings < len(columns) and name != "y":
         raise TypeError(f"{name}'s column names must all be strings, or none: use {name}.columns.astype(str).")
     names = np.array(columns, dtype=object) if strings else None
     if not columns:
@@ -193,6 +193,8 @@ def as_weights(sample_weight: Input, n_samples: int) -> Array | None:
     weights = np.require(np.broadcast_to(weights, n_samples), requirements=["C", "A"])
     if weights.min() < 0:
         _reject("sample_weight", "a negative value", [(weights < 0).argmax()])
+    if weights.max() > 1e300 / n_samples:
+        _reject("sample_weight", "a value too large to sum", [weights.argmax()])
     if not weights.any():
         raise ValueError("sample_weight must contain at least one non-zero weight, but all are zero.")
     return weights

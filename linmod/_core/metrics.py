@@ -7,8 +7,10 @@ from typing import Annotated, Any
 
 import numpy as np
 
+from linmod._core.inputs import as_floats
 from linmod._core.params import CALLABLE, NONE, Kind
 from linmod._core.typing import Array, Input
+from linmod.exceptions import _warn
 
 Scorer = Callable[[Any, Input, Array, Array | None], float]  # from a model, X, y and weights
 _NAME = Kind("a scorer's name", lambda value: isinstance(value, str))
@@ -29,6 +31,8 @@ def r2(y: Array, predicted: Array, weights: Array | None) -> float:
 
 def accuracy(y: Array, predicted: Array, weights: Array | None) -> float:
     """With several labels to a row, all must be right."""
+    if "O" not in (y.dtype.kind, predicted.dtype.kind) and (y.dtype.kind in "biuf") != (predicted.dtype.kind in "biuf"):
+        raise ValueError(f"y holds {y.dtype}, but the classes are {predicted.dtype}: strings never equal numbers.")
     return float(np.average((y.reshape(predicted.shape) == predicted).reshape(len(y), -1).all(1), weights=weights))
 
 
@@ -42,12 +46,15 @@ def _log_loss(model: Any, X: Input, y: Array, weights: Array | None) -> float:
 
 
 def _of_predictions(metric: Callable[[Array, Array, Array | None], float]) -> Scorer:
-    return lambda model, X, y, weights: metric(y, model.predict(X).reshape(y.shape), weights)
+    def score(model: Any, X: Input, y: Array, weights: Array | None) -> float:
+        return metric(as_floats(y, "y"), as_floats(model.predict(X), "y").reshape(y.shape), weights)
+
+    return score
 
 
 _SCORERS: dict[str, Scorer] = {
     "r2": _of_predictions(r2),
-    "accuracy": _of_predictions(accuracy),
+    "accuracy": lambda model, X, y, weights: accuracy(y, model.predict(X), weights),
     "neg_mean_squared_error": _of_predictions(lambda y, f, w: -_mean((y - f) ** 2, w)),
     "neg_root_mean_squared_error": _of_predictions(
         lambda y, f, w: -float(np.mean(np.average((y - f) ** 2, 0, w) ** 0.5))
@@ -72,8 +79,20 @@ def make_scorer(scoring: Any) -> Scorer:
     takes_weights = "sample_weight" in inspect.signature(scoring).parameters
 
     def score(model: Any, X: Input, y: Array, weights: Array | None) -> float:
-        return float(
-            scoring(model, X, y, **({"sample_weight": weights} if takes_weights and weights is not None else {}))
-        )
+        if takes_weights and weights is not None:
+            try:
+                return float(scoring(model, X, y, sample_weight=weights))
+            except TypeError as error:  # scikit-learn's scorers list the argument even if their metric lacks it
+                if "sample_weight" not in str(error):
+                    raise
+                _warn(f"The scorer {scoring} takes no sample_weight, so the scores are unweighted.")
+        return float(scoring(model, X, y))
 
     return score
+
+
+def comparable(scores: Array) -> Array:
+    """Scores from which to take the best: NaN is the worst, and they must not all be."""
+    if np.isnan(scores).all():
+        raise ValueError("Every score is NaN, as R² is on a fold of one row. Try scoring='neg_mean_squared_error'.")
+    return np.where(np.isnan(scores), -np.inf, scores)

@@ -18,6 +18,10 @@ class Fold(NamedTuple):
         counts = np.bincount(self.train, minlength=n_samples).astype(float)
         return counts if weights is None else counts * weights
 
+    def test_data(self, data: Data) -> tuple[Any, Array, Array | None]:
+        """X, y and the weights of the test rows, for a scorer."""
+        return data.X.source[self.test], data.y[self.test], None if data.weights is None else data.weights[self.test]
+
 
 def make_folds(cv: Any, data: Data, stratify: bool = False, **params: Any) -> list[Fold]:
     """The folds that `cv` stands for. `params`, such as `groups`, go to a splitter."""

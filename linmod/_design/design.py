@@ -83,7 +83,10 @@ class Design:
         other, (sums, squares) = copy.copy(self), self._sums_under(weights)
         other.weights, other.total_weight = weights, float(weights.sum())
         move = sums / other.total_weight * centred
-        other.centre, other.squares = self.centre + move, np.where(squares - sums * move > 1e-13 * squares, squares - sums * move, 0)
+        other.centre, other.squares = (
+            self.centre + move,
+            np.where(squares - sums * move > 1e-13 * squares, squares - sums * move, 0),
+        )
         if centred:
             other.X = self.X.minus(move if self.X.shift is None else self.X.shift + move)
         return other
@@ -106,10 +109,10 @@ class Design:
     def weigh(self, V: Array) -> Array:
         return V if self.weights is None else V * self.weights[:, None]
 
-    def correlate(self, V: Array, weighted: bool = True) -> Array:
-        """(X - centre)' diag(weights) V."""
+    def correlate(self, V: Array, weighted: bool = True, onto: Array | None = None) -> Array:
+        """(X - centre)' diag(weights) V, added `onto` an array if one is given."""
         V = np.ascontiguousarray(self.weigh(V) if weighted else V)
-        product = cross(self._for_gathering(True, V.shape[1]), V)
+        product = cross(self._for_gathering(True, V.shape[1]), V, onto)
         if self.X.sparse and self.X.shift is not None:
             product -= self.X.shift[:, None] * np.einsum("nk->k", V)
         return product
@@ -131,7 +134,9 @@ class Design:
             rows = (self.apply(v[:-1]) + v[-1]) * (1 if weights is None else weights[:, None])
             return np.append(self.correlate(rows, weighted=False), rows.sum())[:, None]
         shift = X.shift if X.sparse else None
-        product = normal_product(X, weights, v[:-1, 0], v[-1, 0] - (0 if shift is None else np.einsum("p,p", shift, v[:-1, 0])))
+        product = normal_product(
+            X, weights, v[:-1, 0], v[-1, 0] - (0 if shift is None else np.einsum("p,p", shift, v[:-1, 0]))
+        )
         if shift is not None:
             product[:-1] -= product[-1] * shift
         return product[:, None]

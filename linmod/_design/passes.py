@@ -53,25 +53,27 @@ def sum_over_rows(kernel: Kernel, shape: tuple[int, ...], n: int, p: int, thread
     return total
 
 
-def _share(kernel: Kernel, shape: tuple[int, ...], X: Matrix, work: float) -> Array:
+def _share(kernel: Kernel, shape: tuple[int, ...], X: Matrix, work: float, onto: Array | None = None) -> Array:
     """Run a kernel that has separate outputs for each column of X."""
     n, p = X.shape
     threads = threads_for(work * (4 if X.sparse else 1))
-    if threads == 1 or (not X.by_column if X.sparse else n > p):
-        return sum_over_rows(kernel, shape, n, p, threads)
-    out = _cleared(shape)
+    if threads > 1 and (not X.by_column if X.sparse else n > p):
+        total = sum_over_rows(kernel, shape, n, p, threads)
+        return total if onto is None else np.add(onto, total, out=onto)
+    out = _cleared(shape) if onto is None else onto
     parallel(lambda columns: kernel(out, (0, n, *columns)), spans(p, threads), threads)
     return out
 
 
-def cross(X: Matrix, V: Array) -> Array:
-    """X'V, for a C-ordered float64 V. A sparse X counts without its shift."""
+def cross(X: Matrix, V: Array, onto: Array | None = None) -> Array:
+    """X'V for a C-ordered float64 V, added `onto` an array if one is given. A sparse X counts without its shift."""
     k = V.shape[1]
+    shape, work = (X.shape[1], k), X.size * (1 + k / 12)
     if not V.size:
-        return np.zeros((X.shape[1], k))
+        return np.zeros(shape)
     if k == 1 or X.sparse:
-        return _share(lambda *a: _backend.products.add_product(X, V, *a), (X.shape[1], k), X, X.size * (1 + k / 8))
-    return dense_cross(X, Matrix(V), None)
+        return _share(partial(_backend.products.add_product, X, V), shape, X, work, onto)
+    return _share(partial(_backend.products.add_cross, X, Matrix(V), None, k), shape, X, work, onto)
 
 
 def dense_cross(A: Matrix, B: Matrix, weights: Array | None, lower: bool = False) -> Array:

@@ -16,8 +16,11 @@ from linmod._estimators.penalised import Alpha, L1Ratio, _PerColumnPenalty
 from linmod._estimators.precompute import Precompute, problem_of
 from linmod._solvers.descent import CONVERGED, GAP, N_ITER, Stopping
 from linmod._solvers.elastic_net import Solutions, solve_each, solve_path
+from linmod._solvers.first_order import proximal_least_squares
+from linmod._solvers.objective import Limits
 from linmod._solvers.penalty import Penalty
-from linmod._solvers.problems import Problem, gram_pays
+from linmod._solvers.problems import DesignProblem, GramProblem, Problem, gram_pays
+from linmod._solvers.unresolved import reconsider
 from linmod.exceptions import ConvergenceWarning, _warn
 
 
@@ -61,6 +64,15 @@ class _CoordinateDescent(Regressor):
         fitted["dual_gap_"], fitted["n_iter_"] = (gaps[0], n_iter[0]) if len(gaps) == 1 else (gaps, n_iter)
         return fitted
 
+    @classmethod
+    def path(cls, X: Input, y: Input, **params: Any) -> tuple[Any, ...]:
+        """`enet_path`; or for a lasso, `lasso_path`."""
+        from linmod._estimators.elastic_net_path import enet_path  # which is built on this class
+
+        if "l1_ratio" not in cls._rules:
+            params.setdefault("l1_ratio", 1.0)
+        return enet_path(X, y, **params)
+
     @property
     def sparse_coef_(self) -> Any:
         """`coef_` as a CSR matrix."""
@@ -103,6 +115,9 @@ class ElasticNet(_PerColumnPenalty, _OneAlpha):
     """
 
     precompute: Precompute = False
+    solver: Annotated[
+        str, one_of("cd", "proximal")("Coordinate descent, or accelerated proximal gradient, which is slower.")
+    ] = "cd"
 
     def fit(self, X: Input, y: Input, sample_weight: Input = None, check_input: bool = True) -> Self:
         """Fit the model. The input checks ride on the solver's first pass, so `check_input` has none to skip."""
@@ -111,11 +126,31 @@ class ElasticNet(_PerColumnPenalty, _OneAlpha):
     def _fit(self, data: Data, **options: Any) -> Fitted:
         penalty, start = self._penalty(data), self._start(data)
         with serial_blas(data.X.size + data.y.size):
-            problem = self._problem(data, targets=data.Y.shape[1])
-            terms = penalty.terms(problem.squares, problem.variance)
-            found = solve_each(problem, terms, self.alpha, self.l1_ratio, self._stopping(), start)
+            if self.solver == "proximal":
+                problem, found = self._by_proximal_gradient(data, penalty, start)
+            else:
+                problem = self._problem(data, targets=data.Y.shape[1])
+                terms = penalty.terms(problem.squares, problem.variance)
+                found = solve_each(problem, terms, self.alpha, self.l1_ratio, self._stopping(), start)
+                if isinstance(problem, GramProblem) and data.X.shape[0] > data.X.shape[1]:
+                    reconsider(data, problem, terms, *self._strengths(problem), self.tol, found)
         self._warn_if_short(found.outcomes, problem)
         return self._attributes(data, problem, found)
+
+    def _strengths(self, problem: Problem) -> tuple[float, float]:
+        """Those of the L1 and L2 terms, beside a sum over the rows."""
+        return self.alpha * problem.weight * self.l1_ratio, self.alpha * problem.weight * (1 - self.l1_ratio)
+
+    def _by_proximal_gradient(self, data: Data, penalty: Penalty, start: Array | None) -> tuple[Problem, Solutions]:
+        problem, limits = DesignProblem(data.X, data.Y, data.weights, data.centred), Limits(self.tol, self.max_iter)
+        l1, l2 = self._strengths(problem)
+        fits = [
+            proximal_least_squares(
+                problem.design, y.copy(), penalty, l1, l2, limits, None if start is None else start[i]
+            )
+            for i, y in enumerate(problem.Y.T)
+        ]
+        return problem, Solutions(*map(np.array, zip(*fits, strict=True)))
 
 
 class Lasso(ElasticNet):

@@ -121,8 +121,6 @@ class _CrossValidated(_AlphaGrid):
     l1_ratio: Annotated[Any, (number(0, 1) | ARRAY)("The L1 share of the penalty, or several to choose from.")] = 0.5
     cv: CV = None
 
-    path: ClassVar[Any] = staticmethod(enet_path)
-
     def fit(self, X: Input, y: Input, sample_weight: Input = None, **params: Any) -> Self:
         """Choose the penalty, and refit on all rows. `params`, such as `groups`, go to the splitter."""
         return self._checked_fit(X, y, sample_weight, **params)
@@ -184,7 +182,6 @@ class LassoCV(ElasticNetCV):
     """
 
     l1_ratio: ClassVar[float] = 1.0  # type: ignore[misc]
-    path: ClassVar[Any] = staticmethod(lasso_path)
 
 
 class MultiTaskElasticNetCV(_CrossValidated):
@@ -203,4 +200,3 @@ class MultiTaskLassoCV(MultiTaskElasticNetCV):
     """
 
     l1_ratio: ClassVar[float] = 1.0  # type: ignore[misc]
-    path: ClassVar[Any] = staticmethod(lasso_path)

@@ -12,12 +12,14 @@ from linmod._core.typing import Array, Fitted
 from linmod._design.design import Design
 from linmod._estimators.penalised import _PerColumnPenalty
 from linmod._solvers.glm import SOLVERS
-from linmod._solvers.objective import Limits, Result
+from linmod._solvers.objective import Limits, Status
 from linmod.exceptions import ConvergenceWarning, _warn
 
 
 class _Generalized(_PerColumnPenalty, LinearModel):
-    solver: Annotated[str, one_of(*SOLVERS)("The method. 'auto' picks a Newton method, and takes any penalty.")] = "auto"
+    solver: Annotated[str, one_of(*SOLVERS)("The method. 'auto' picks a Newton method, and takes any penalty.")] = (
+        "auto"
+    )
     max_iter: MaxIter = 100
     tol: Annotated[float, number(0)("Stop when a step would gain less than tol² of the objective.")] = 1e-4
     verbose: Verbose = 0
@@ -35,20 +37,20 @@ class _Generalized(_PerColumnPenalty, LinearModel):
         check_finite(coef, "coef_")
         return np.vstack([coef.T, self.intercept_ + coef @ design.centre])
 
-    def _report(self, results: list[Result], unbounded: str) -> None:
+    def _report(self, statuses: list[Status], unbounded: str) -> None:
         """`unbounded` says what it means for this model that the optimum is at infinity."""
         name = type(self).__name__
-        if short := [result for result in results if not result.converged]:
+        if short := [status for status in statuses if not status.converged and not status.diverging]:
             advice = "Raise max_iter." if short[0].n_iter >= self.max_iter else "Its line search found no better point."
             _warn(f"{name} failed to converge after {short[0].n_iter} iterations. {advice}", ConvergenceWarning)
-        elif any(result.diverging for result in results):
+        elif any(status.diverging for status in statuses):
             _warn(
                 f"{name} has no finite optimum: {unbounded}. The coefficients stopped growing where the loss stopped "
                 "falling. Add a penalty.",
                 ConvergenceWarning,
             )
         if self.verbose:
-            print(f"{name}: {sum(result.n_iter for result in results)} iterations in {len(results)} solves")
+            print(f"{name}: {sum(status.n_iter for status in statuses)} iterations in {len(statuses)} solves")
 
 
 def parameter_attributes(data: Data, centre: Array, theta: Array, flat: bool) -> Fitted:

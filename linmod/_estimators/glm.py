@@ -17,7 +17,7 @@ from linmod._matrix import Matrix
 from linmod._solvers import losses
 from linmod._solvers.glm import Fitter, design_for
 from linmod._solvers.losses import Loss
-from linmod._solvers.objective import Objective, Result
+from linmod._solvers.objective import Objective, Result, Status
 
 _COLUMN = NONE | integer(-(2**62)) | Kind("a column's name", lambda value: isinstance(value, str))
 
@@ -87,23 +87,32 @@ class _GLM(_Generalized, Regressor):
             design = design_for(data.X, weights, self.fit_intercept, self.alpha * self.l1_ratio > 0)
 
             def solve(loss: Loss, theta: Array | None) -> tuple[Result, str]:
-                objective = Objective(design, y, loss, penalty, self.fit_intercept, offset)
+                fitter = Fitter(
+                    Objective(design, y, loss, penalty, self.fit_intercept, offset), self.solver, self._limits()
+                )
+                if theta is not None:
+                    fitter.start_at(theta)
                 strength = self.alpha * design.total_weight
-                objective.penalise(strength * self.l1_ratio, strength * (1 - self.l1_ratio))
-                fitter = Fitter(objective, self.solver, self._limits())
-                return fitter.fit(theta=theta), fitter.method
+                return fitter.fit(strength * self.l1_ratio, strength * (1 - self.l1_ratio)), fitter.method
 
             previous = self._previous(design, 1)
             if previous is not None:
                 previous[-1] -= design.centre[fixed] @ previous[fixed]
             result, method, extra = self._solve(solve, loss, previous, y, weights)
-        self._report([result], "y is 0 on all rows of some group that the unpenalised columns single out")
+        self._report([result.status], "y is 0 on all rows of some group that the unpenalised columns single out")
         fitted = parameter_attributes(data, design.centre, result.point.theta, True)
         fitted["coef_"][fixed] = 1
-        return fitted | {"n_iter_": result.n_iter, "solver_": method, "_exposed": exposed, "_family": tuple(loss)} | extra
+        return (
+            fitted
+            | {"n_iter_": result.status.n_iter, "solver_": method, "_exposed": exposed, "_family": tuple(loss)}
+            | extra
+        )
 
-    def _solve(self, solve: Any, loss: Loss, theta: Array | None, y: Array, weights: Array | None) -> tuple[Result, str, Fitted]:
-        return *solve(loss, theta), {}
+    def _solve(
+        self, solve: Any, loss: Loss, theta: Array | None, y: Array, weights: Array | None
+    ) -> tuple[Result, str, Fitted]:
+        result, method = solve(loss, theta)
+        return result, method, {}
 
     def _exposure(self, X: Matrix, column: int) -> Array:
         exposure = _column(X, column)
@@ -163,7 +172,7 @@ class _GLM(_Generalized, Regressor):
 class PoissonRegressor(_GLM):
     """Regression of counts or rates, with a log link.
 
-    Minimises ``mean(deviance) / 2 + alpha * (l1_ratio * |w|₁ + (1 - l1_ratio) * |w|² / 2)``, where the mean is weighted.
+    Minimises ``mean(deviance) / 2 + alpha * (l1_ratio * |w|₁ + (1 - l1_ratio) * |w|² / 2)``, with a weighted mean.
 
     Attributes
     ----------
@@ -207,14 +216,23 @@ class NegativeBinomialRegressor(_GLM):
     def _loss(self) -> Loss:
         return losses.negative_binomial(0 if self.dispersion == "estimate" else self.dispersion)
 
-    def _solve(self, solve: Any, loss: Loss, theta: Array | None, y: Array, weights: Array | None) -> tuple[Result, str, Fitted]:
+    def _solve(
+        self, solve: Any, loss: Loss, theta: Array | None, y: Array, weights: Array | None
+    ) -> tuple[Result, str, Fitted]:
         """The dispersion is orthogonal to the coefficients, so fitting them in turn converges in a few rounds."""
         (result, method), weights = solve(loss, theta), np.ones(len(y)) if weights is None else weights
-        n_iter, settled, present = result.n_iter, self.dispersion != "estimate", weights > 0
+        n_iter, settled, present = result.status.n_iter, self.dispersion != "estimate", weights > 0
         while not settled and n_iter < self.max_iter:
-            dispersion = losses.best_dispersion(y[present], weights[present], np.exp(result.point.predictor[present, 0]))
-            settled, loss = abs(dispersion - loss.parameter) <= max(self.tol / 100, 1e-9) * dispersion, losses.negative_binomial(dispersion)
+            dispersion = losses.best_dispersion(
+                y[present], weights[present], np.exp(result.point.predictor[present, 0])
+            )
+            settled, loss = (
+                abs(dispersion - loss.parameter) <= max(self.tol / 100, 1e-9) * dispersion,
+                losses.negative_binomial(dispersion),
+            )
             result, method = solve(loss, result.point.theta)
-            n_iter += result.n_iter
-        result = result._replace(n_iter=min(n_iter, self.max_iter), converged=result.converged and settled)
+            n_iter += result.status.n_iter
+        result = result._replace(
+            status=Status(min(n_iter, self.max_iter), result.status.converged and settled, result.status.diverging)
+        )
         return result, method, {"dispersion_": float(loss.parameter), "_family": tuple(loss)}

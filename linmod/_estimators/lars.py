@@ -29,6 +29,7 @@ from linmod._estimators.penalised import Alpha
 from linmod._estimators.precompute import Precompute, check_product_shape
 from linmod._estimators.stepwise import given_problem, stepwise_problem, validate_paths
 from linmod._solvers import stepwise
+from linmod._solvers.folds import squared_errors
 from linmod._solvers.problems import Problem
 from linmod._solvers.stepwise import Knots
 from linmod.exceptions import ConvergenceWarning, _warn
@@ -69,7 +70,7 @@ class _LarsPath(Regressor):
                 ConvergenceWarning,
             )
         lists: Fitted = {
-            "alphas_": [(path.levels[0 if keep else -1 :] / problem.weight).astype(dtype) for path in paths],
+            "alphas_": [path.levels[0 if keep else -1 :] / problem.weight for path in paths],
             "n_iter_": [len(path.levels) - 1 for path in paths],
         }
         if keep:
@@ -226,10 +227,12 @@ class LassoLarsIC(_LarsPath):
         with serial_blas(data.X.size):
             problem = self._problem(data)
             path = stepwise.follow(problem, self._rule(problem, 0))
-            variance = self.noise_variance or self._noise(problem, n)
+            variance = self.noise_variance or self._noise(data, problem)
+            if (lost := path.squares < 1e-9 * problem.yy[0]).any():  # a difference of sums has too few digits left
+                path.squares[lost] = squared_errors(data, problem, path.dense(p)[lost, :, None])
         cost = 2 if self.criterion == "aic" else math.log(n)
         criterion = n * math.log(2 * math.pi * variance) + path.squares / variance + cost * (path.coefs != 0).sum(1)
-        best, alphas = int(criterion.argmin()), (path.levels / problem.weight).astype(data.X.source.dtype)
+        best, alphas = int(criterion.argmin()), path.levels / problem.weight
         coef = path.part(slice(best, best + 1)).dense(p)
         return linear_attributes(data, coef, problem.x_centre, problem.y_centre, True) | {
             "alpha_": alphas[best],
@@ -239,10 +242,11 @@ class LassoLarsIC(_LarsPath):
             "n_iter_": len(alphas) - 1,
         }
 
-    def _noise(self, problem: Problem, n: int) -> float:
-        _, ranks, squares = stepwise.pursue_each(problem, stepwise.Pursuit(len(problem.squares)))
+    def _noise(self, data: Data, problem: Problem) -> float:
+        coef, ranks, _ = stepwise.pursue_each(problem, stepwise.Pursuit(len(problem.squares)))
+        variance = squared_errors(data, problem, coef[:, :, None])[0] / (len(data.y) - ranks[0] - self.fit_intercept)
         # An exact fit leaves only rounding, and the criterion must not divide by zero.
-        return max(squares[0] / (n - ranks[0] - self.fit_intercept), 64 * EPS * problem.yy[0], np.finfo(float).tiny)
+        return max(variance, 1e-28 * problem.yy[0], np.finfo(float).tiny)
 
 
 class _Function(_LarsPath):
@@ -263,7 +267,7 @@ class _Function(_LarsPath):
         path = stepwise.follow_each(problem, self._rule(problem, self.alpha_min), self.verbose)[0]
         kept = path if self.return_path else path.part(slice(-1, None))
         coefs = kept.dense(len(problem.squares), dtype)
-        result = (kept.levels / problem.weight).astype(dtype), path.active(), coefs.T if self.return_path else coefs[0]
+        result = kept.levels / problem.weight, path.active(), coefs.T if self.return_path else coefs[0]
         return (*result, len(path.levels) - 1) if self.return_n_iter else result
 
 
@@ -304,7 +308,7 @@ def lars_path(
     function = _Function(
         precompute=Gram, max_iter=max_iter, alpha_min=alpha_min, method=method, copy_X=copy_X, eps=eps, verbose=verbose,
         return_path=return_path, return_n_iter=return_n_iter, positive=positive, fit_intercept=False,
-    )  # fmt: skip
+    )._checked()  # fmt: skip
     data = function._checked_data(X, y)
     check_product_shape(Xy, data)
     with serial_blas(data.X.size):
@@ -332,8 +336,7 @@ def lars_path_gram(
     function = _Function(
         max_iter=max_iter, alpha_min=alpha_min, method=method, copy_X=copy_X, eps=eps, verbose=verbose,
         return_path=return_path, return_n_iter=return_n_iter, positive=positive,
-    )  # fmt: skip
-    function._check_params()
+    )._checked()  # fmt: skip
     problem, dtype, precision = given_problem(Gram, Xy, None, n_samples)
     if len(problem.yy) > 1:
         raise ValueError(f"Xy must have shape (n_features,), not {np.shape(Xy)}.")

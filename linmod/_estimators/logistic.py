@@ -3,9 +3,10 @@
 import copy
 from collections.abc import Iterator
 from dataclasses import field
+from functools import partial
 from itertools import product
 from numbers import Integral
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, NamedTuple, Self
 
 import numpy as np
 
@@ -13,7 +14,7 @@ from linmod import _backend
 from linmod._core.base import Data
 from linmod._core.classifier import Classifier, ClassWeight, Labels, Sparsifiable, with_class_weights
 from linmod._core.inputs import as_weights
-from linmod._core.metrics import Scoring, make_scorer
+from linmod._core.metrics import Scoring, comparable, make_scorer
 from linmod._core.params import (
     ARRAY,
     BOOL,
@@ -33,9 +34,9 @@ from linmod._core.threads import parallel, serial_blas, threads_for
 from linmod._core.typing import Array, Fitted, Input
 from linmod._estimators.generalized import _Generalized, parameter_attributes
 from linmod._matrix import Matrix
-from linmod._solvers.glm import SOLVERS, Fitter, design_for
+from linmod._solvers.glm import SOLVERS, Fitter, Guide, design_for
 from linmod._solvers.losses import Loss
-from linmod._solvers.objective import Objective, Result
+from linmod._solvers.objective import Objective, Status
 
 _POSITIVE = number(0, above=True) | INFINITY
 PenaltyName = Annotated[
@@ -43,6 +44,14 @@ PenaltyName = Annotated[
     (one_of("auto", "l2", "l1", "elasticnet") | NONE)("The kind of penalty, or None. 'auto' follows the L1 ratio."),
 ]
 _SEPARABLE = "the classes are separable, wholly or in part, by the unpenalised columns"
+
+
+class _Solved(NamedTuple):
+    """The model at one alpha. The lists have an entry for each binary or multinomial solve."""
+
+    fitted: Fitted
+    statuses: list[Status]
+    guides: list[Guide]
 
 
 class _Logistic(_Generalized, Sparsifiable, Classifier):
@@ -80,30 +89,30 @@ class _Logistic(_Generalized, Sparsifiable, Classifier):
         return classes > 2 and (self.multi_class == "ovr" or self.solver == "liblinear")
 
     def _path(
-        self, data: Data, labels: Labels, alphas: Array, l1_ratio: float, previous: Any = None
-    ) -> Iterator[tuple[Fitted, list[Result]]]:
-        """For each alpha, the fitted attributes and the results of its binary or multinomial solves."""
+        self, data: Data, labels: Labels, alphas: Array, l1_ratio: float, guides: list[_Solved] | None = None
+    ) -> Iterator[_Solved]:
+        """Each alpha starts from its guide, a solution on like data; or from the last, or from a warm start."""
         X, k, penalty, intercept = data.X, len(labels.classes), self._penalty(data), self.fit_intercept
         if scaled := self.solver == "liblinear" and intercept:
             X, penalty, intercept = _with_constant(X, self.intercept_scaling), penalty.with_column(X.shape[1]), False
-        weights = with_class_weights(self.class_weight, labels, data.weights)
-        design = design_for(X, weights, intercept, l1_ratio > 0)
+        design = design_for(X, with_class_weights(self.class_weight, labels, data.weights), intercept, l1_ratio > 0)
         if one_vs_rest := self._one_vs_rest(k):
             targets, loss = [labels.codes == c for c in range(k)], Loss("logistic")
         else:
             targets, loss = [labels.codes], Loss("softmax", outputs=k) if k > 2 else Loss("logistic")
         solver = "auto" if self.solver == "liblinear" else self.solver
-        fitters = [Fitter(Objective(design, y.astype(float), loss, penalty, intercept), solver, self._limits()) for y in targets]
-        theta = None if previous is None or scaled else previous._previous(design, k if k > 2 else 1)
-        starts = [None] * len(fitters) if theta is None else np.hsplit(theta, len(fitters))
-        results: list[Any] = [None] * len(fitters)
-        for alpha in alphas:
-
-            def solve(i: int, alpha: float = alpha) -> None:
-                fitters[i].objective.penalise(alpha * l1_ratio, alpha * (1 - l1_ratio))
-                results[i] = fitters[i].fit(results[i] and results[i].point, starts[i])
-
-            parallel(solve, range(len(fitters)), threads_for(X.size * len(fitters)))
+        fitters = [
+            Fitter(Objective(design, y.astype(float), loss, penalty, intercept), solver, self._limits())
+            for y in targets
+        ]
+        previous = None if scaled else self._previous(design, k if k > 2 else 1)
+        for fitter, theta in zip(fitters, () if previous is None else np.hsplit(previous, len(fitters)), strict=False):
+            fitter.start_at(theta)
+        for i, alpha in enumerate(alphas):
+            for fitter, guide in zip(fitters, guides[i].guides if guides else (), strict=False):
+                fitter.follow(guide)
+            fit = partial(Fitter.fit, l1=alpha * l1_ratio, l2=alpha * (1 - l1_ratio))
+            results = parallel(fit, fitters, threads_for(X.size * len(fitters)))
             theta = np.hstack([result.point.theta for result in results])
             if scaled:
                 theta = np.vstack([theta[:-2], theta[-2] * self.intercept_scaling])
@@ -111,7 +120,8 @@ class _Logistic(_Generalized, Sparsifiable, Classifier):
             if loss.outputs > 1:  # of the intercepts that give these probabilities, those that sum to 0
                 fitted["intercept_"] -= fitted["intercept_"].mean()
             method = "liblinear" if self.solver == "liblinear" else fitters[0].method
-            yield fitted | {"classes_": labels.classes, "solver_": method, "_ovr": one_vs_rest}, list(results)
+            fitted.update(classes_=labels.classes, solver_=method, _ovr=one_vs_rest)
+            yield _Solved(fitted, [result.status for result in results], [fitter.guide() for fitter in fitters])
 
     def predict_log_proba(self, X: Input) -> Array:
         """Return the logarithm of each class's probability. It is finite however small that is."""
@@ -148,9 +158,9 @@ def _either(name: str, value: Any, default: Any, inverse_name: str, inverse: Any
     """The strength of the penalty, which may be given as such or as its inverse."""
     if inverse is None:
         return value
-    if value is not default and not (np.shape(value) == np.shape(default) and np.all(value == default)):
-        if np.shape(value) != np.shape(inverse) or not np.allclose(value, inverse, rtol=1e-9, atol=0):
-            raise ValueError(f"{name}={value} contradicts {inverse_name}, which must be its inverse. Give only one.")
+    given = np.shape(value) != () or value != default
+    if given and (np.shape(value) != np.shape(inverse) or not np.allclose(value, inverse, rtol=1e-9, atol=0)):
+        raise ValueError(f"{name}={value} contradicts {inverse_name}, which must be its inverse. Give only one.")
     return inverse
 
 
@@ -189,9 +199,11 @@ class LogisticRegression(_Logistic):
         given = self.l1_ratio or (self.l1_ratio == 0 and self.penalty == "elasticnet")
         l1_ratio = self._l1_ratios(np.array([self.l1_ratio], float) if given else None, "l1_ratio")[0]
         with serial_blas(data.X.size):
-            fitted, results = next(self._path(data, self._labels(data), np.array([alpha if self.penalty else 0]), l1_ratio, self))
-        self._report(results, _SEPARABLE)
-        return fitted | {"n_iter_": np.array([result.n_iter for result in results], np.int32)}
+            fitted, statuses, _ = next(
+                self._path(data, self._labels(data), np.array([alpha if self.penalty else 0]), l1_ratio)
+            )
+        self._report(statuses, _SEPARABLE)
+        return fitted | {"n_iter_": np.array([status.n_iter for status in statuses], np.int32)}
 
 
 class LogisticRegressionCV(_Logistic):
@@ -231,7 +243,9 @@ class LogisticRegressionCV(_Logistic):
             raise ValueError("penalty=None leaves LogisticRegressionCV nothing to choose. Use LogisticRegression.")
         given = self.l1_ratios is not None and (np.any(self.l1_ratios) or self.penalty == "elasticnet")
         ratios = self._l1_ratios(as_sequence(self.l1_ratios, "l1_ratios", 1) if given else None, "l1_ratios")
-        return np.logspace(4, -4, int(alphas)) if isinstance(alphas, Integral) else as_sequence(alphas, "alphas"), ratios
+        return np.logspace(4, -4, int(alphas)) if isinstance(alphas, Integral) else as_sequence(
+            alphas, "alphas"
+        ), ratios
 
     def _fit(self, data: Data, **params: Any) -> Fitted:
         (alphas, ratios), labels = self._grid(), self._labels(data)
@@ -239,29 +253,32 @@ class LogisticRegressionCV(_Logistic):
         scorer, shape = make_scorer(self.scoring or "accuracy"), (len(folds), len(ratios), len(alphas))
         scores, n_iter, (n, p) = np.empty(shape), np.empty(shape, np.int32), data.X.shape
         paths = np.empty((*shape, len(labels.classes) if len(labels.classes) > 2 else 1, p + 1), data.X.source.dtype)
-        reports: list[Result] = []
+        reports: list[Status] = []
 
-        def validate(job: tuple[int, int]) -> Fitted:
-            rows, train = folds[job[0]].test, data._replace(weights=folds[job[0]].train_weights(data.weights, n))
-            test = data.X.source[rows], data.y[rows], None if data.weights is None else data.weights[rows]
-            for i, (fitted, results) in zip(order, self._path(train, labels, alphas[order], ratios[job[1]]), strict=True):
-                scores[job][i] = scorer(self._with(fitted), *test)
-                n_iter[job][i] = max(result.n_iter for result in results)
-                paths[job][i] = np.column_stack([fitted["coef_"], fitted["intercept_"]])
-                reports.extend(result._replace(point=None) for result in results)  # type: ignore[arg-type]
-            return fitted
+        def validate(job: tuple[int, int]) -> None:
+            fold, ratio = folds[job[0]], job[1]
+            train, test = data._replace(weights=fold.train_weights(data.weights, n)), fold.test_data(data)
+            for i, solved in zip(
+                order, self._path(train, labels, alphas[order], ratios[ratio], wholes[ratio]), strict=True
+            ):
+                scores[job][i] = scorer(self._with(solved.fitted), *test)
+                n_iter[job][i] = max(status.n_iter for status in solved.statuses)
+                paths[job][i] = np.column_stack([solved.fitted["coef_"], solved.fitted["intercept_"]])
+                reports.extend(solved.statuses)
 
         with serial_blas(data.X.size):
+            # The path on all rows is the refit, and gives each fold a start and a Hessian that are nearly right.
+            wholes = [list(self._path(data, labels, alphas[order], ratio)) for ratio in ratios]
             jobs = list(product(range(len(folds)), range(len(ratios))))
-            fitted = map_with_progress(validate, jobs, data.X.size * scores.size, "fold", self.verbose)[0]
-            ranked = np.nan_to_num(scores.mean(0, keepdims=True) if self.refit else scores, nan=-np.inf)
-            ratio, best = np.divmod(ranked.reshape(len(ranked), -1).argmax(1), len(alphas))
+            map_with_progress(validate, jobs, data.X.size * scores.size, "fold", self.verbose)
+        ranked = comparable(scores.mean(0, keepdims=True) if self.refit else scores)
+        ratio, best = np.divmod(ranked.reshape(len(ranked), -1).argmax(1), len(alphas))
+        fitted, statuses, _ = wholes[ratio[0]][order.argsort()[best[0]]]
+        if self.refit:
+            reports += statuses
+        else:
             average = paths[np.arange(len(folds)), ratio, best].mean(0)
             fitted.update(coef_=average[:, :-1].copy(), intercept_=average[:, -1].copy())
-            if self.refit:
-                start = self._with(fitted | {"warm_start": True})
-                fitted, results = next(self._path(data, labels, alphas[best], ratios[ratio[0]], start))
-                reports += results
         self._report(reports, _SEPARABLE)
         with np.errstate(divide="ignore"):
             fitted.update(alpha_=float(alphas[best].mean()), C_=float(1 / alphas[best].mean()), Cs_=1 / alphas)

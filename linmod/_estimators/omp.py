@@ -116,7 +116,7 @@ class OrthogonalMatchingPursuitCV(Regressor):
             sizes = np.arange(1, max(2, *(len(errors) for _, errors in folds)))
             errors = np.mean([errors.take(sizes, mode="clip") for _, errors in folds], 0)
             best = int(
-                sizes[(errors <= errors.min() + 1e-13 * whole.yy[0] / whole.weight).argmax()]
+                sizes[(errors <= errors.min() * (1 + 1e-6) + 1e-24 * whole.yy[0] / whole.weight).argmax()]
             )  # ties go to fewer
             coef, counts, _ = pursue_each(whole, Pursuit(best))
         return _attributes(data, whole, coef, counts) | {"n_nonzero_coefs_": best}
@@ -152,7 +152,7 @@ def orthogonal_mp(
     settings = OrthogonalMatchingPursuit(
         n_nonzero_coefs=n_nonzero_coefs, tol=tol, precompute=precompute, fit_intercept=False
     )
-    data = settings._checked_data(X, y)
+    settings, data = settings._checked(), settings._checked_data(X, y)
     rule = settings._rule(data.X.shape[1])
     with serial_blas(data.X.size + data.y.size):
         problem = stepwise_problem(data, precompute, rule.steps)
@@ -173,7 +173,7 @@ def orthogonal_mp_gram(
 ) -> Any:
     """`orthogonal_mp`, from X'X and X'y. `tol` also needs `norms_squared`, which is y'y for each target."""
     settings = OrthogonalMatchingPursuit(n_nonzero_coefs=n_nonzero_coefs, tol=tol)
-    settings._check_params()
+    settings = settings._checked()
     if tol is not None and norms_squared is None:
         raise ValueError("tol needs norms_squared, the targets' squared norms, to know the residual.")
     problem, dtype, precision = given_problem(Gram, Xy, norms_squared, 1)

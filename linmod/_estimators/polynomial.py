@@ -117,9 +117,15 @@ class PolynomialFeatures(Estimator):
     def transform(self, X: Input) -> Any:
         """Return the products for each row of X. Sparse X gives a sparse result."""
         matrix = self._checked_input(X)
-        check_finite(matrix.source, "X")
+        values, degree = matrix.source.data if matrix.sparse else matrix.source, vars(self)["_terms"][1]
+        largest = max(values.max(initial=1), -values.min(initial=0))
+        may_overflow = not degree * math.log(largest) < math.log(np.finfo(values.dtype).max) - 1e-3
+        if may_overflow:
+            check_finite(matrix.source, "X")
         with using(self.n_jobs):
             result = self._sparse(matrix) if matrix.sparse else self._dense(matrix.source)
+        if may_overflow:
+            check_finite(result, f"The output of degree {degree}, which overflows {values.dtype},")
         everywhere = sys.modules["sklearn"].get_config()["transform_output"] if "sklearn" in sys.modules else "default"
         library = vars(self).get("_sklearn_output_config", {}).get("transform", everywhere)
         if library == "default":

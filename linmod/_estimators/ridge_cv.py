@@ -7,7 +7,7 @@ import numpy as np
 
 from linmod._core.base import Data
 from linmod._core.linear import LinearModel, Regressor, linear_attributes
-from linmod._core.metrics import Scoring, make_scorer
+from linmod._core.metrics import Scoring, comparable, make_scorer
 from linmod._core.params import ARRAY, BOOL, FOLDS, NONE, as_sequence, number, one_of
 from linmod._core.splits import make_folds
 from linmod._core.threads import serial_blas
@@ -50,7 +50,7 @@ class _RidgeCV(LinearModel):
                 )
             else:
                 spectrum, scores = None, self._validate(data, alphas, fitted, params)
-            best = np.nan_to_num(scores, nan=-np.inf).argmax(-1)
+            best = comparable(scores).argmax(-1)
             if spectrum:
                 fitted |= linear_attributes(signed, spectrum.coef(alphas[best]).T, *problem.centres, k == 1)
             else:
@@ -104,11 +104,7 @@ class _RidgeCV(LinearModel):
             train = self._regression(data._replace(weights=fold.train_weights(data.weights, len(data.y))))[0]
             problem, flat = LeastSquares(train), train.Y.shape[1] == 1
             spectrum = Spectrum(problem, alphas.min()) if len(alphas) > 8 and min(data.X.shape) <= MAX_GRAM else None
-            test = (
-                data.X.source[fold.test],
-                data.y[fold.test],
-                None if data.weights is None else data.weights[fold.test],
-            )
+            test = fold.test_data(data)
             for i, alpha in enumerate(alphas):
                 if spectrum:
                     found = linear_attributes(train, spectrum.coef(alpha).T, *problem.centres, flat)

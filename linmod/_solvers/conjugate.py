@@ -4,6 +4,8 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
+from linmod import _backend
+from linmod._core.threads import parallel, spans, threads_for
 from linmod._core.typing import Array
 
 
@@ -23,14 +25,19 @@ def conjugate_gradients(
     while True:
         scaled = precondition(residual)
         size = column_dots(residual, scaled)
-        direction *= _ratio(size, last)
-        direction += scaled
+        _combine(direction, _ratio(size, last), scaled, 1.0)
         image = product(direction)
         step, last = _ratio(size, column_dots(direction, image)), size
-        x += step * direction
-        image *= step
-        residual -= image
+        _combine(x, 1.0, direction, step)
+        _combine(residual, 1.0, image, -step)
         yield x, residual, step * size
+
+
+def _combine(A: Array, a: Array | float, B: Array, b: Array | float) -> None:
+    """A = a A + b B, with a factor for each column."""
+    factors, threads = np.empty((2, A.shape[1])), threads_for(A.size)
+    factors[0], factors[1] = a, b
+    parallel(lambda rows: _backend.products.combine(A, B, factors, *rows), spans(len(A), threads), threads)
 
 
 def _ratio(a: Array, b: Array) -> Array:

@@ -8,8 +8,10 @@ import numpy as np
 from linmod._core.base import Data
 from linmod._core.splits import Fold
 from linmod._core.typing import Array
+from linmod._design.design import Design
 from linmod._design.moments import Moments, moments_of
 from linmod._design.passes import stored_by
+from linmod._matrix import Matrix
 from linmod._solvers.descent import Stretch
 from linmod._solvers.problems import DesignProblem, GramProblem, Problem
 
@@ -39,7 +41,12 @@ class GramFolds:
     def errors(self, i: int, problem: Problem, stretch: Stretch) -> Array:
         """The mean squared error on the test rows of fold i, for each alpha of the stretch."""
         test = self.parts[i] if self.parts else self._moments(self.folds[i].test)
-        return test.mean_squared_errors(stretch.coefs, problem.x_centre, problem.y_centre).mean(1)
+        errors = test.mean_squared_errors(stretch.coefs, problem.x_centre, problem.y_centre).mean(1)
+        if (lost := errors < 1e-9 * test.yy.mean() / test.weight).any():  # a difference of sums has too few digits left
+            X, y, weights = self.folds[i].test_data(self.data)
+            rows = self.data._replace(X=Matrix(X), y=y, weights=weights)
+            errors[lost] = squared_errors(rows, problem, stretch.coefs[lost]) / test.weight
+        return errors
 
     def errors_of(self, i: int, problem: Problem, columns: Array, coefs: Array) -> Array:
         """The same for one target, with a row of `coefs` on some columns for each model."""
@@ -68,6 +75,17 @@ class DesignFolds:
         assert isinstance(problem, DesignProblem)
         fitted = problem.design.take(columns).apply(coefs.T) if len(columns) else np.zeros((1, len(coefs)))
         return self.errors(i, problem, Stretch(columns, coefs, np.empty(0), (problem.Y - fitted)[:, :, None]))
+
+
+def squared_errors(data: Data, problem: Problem, coefs: Array) -> Array:
+    """From the residuals themselves: each model's sum over the rows, averaged over the targets."""
+    design = Design(data.X, data.weights, data.centred)
+
+    def total(W: Array) -> float:
+        residuals = data.Y - problem.y_centre - (design.centre - problem.x_centre) @ W - design.apply(W)
+        return float((design.weigh(residuals) * residuals).sum() / W.shape[1])
+
+    return np.array([total(W) for W in coefs])
 
 
 def _partition(folds: list[Fold], n: int) -> bool:

@@ -1,5 +1,7 @@
 """Fitting a generalized linear model: which method, and on how many of the columns."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from linmod import _backend
@@ -12,12 +14,12 @@ from linmod._solvers import first_order
 from linmod._solvers.descent import L2, sides_of
 from linmod._solvers.factors import solve_upper
 from linmod._solvers.newton import Step, minimise
-from linmod._solvers.objective import Limits, Objective, Point, Result
-from linmod._solvers.steps import CholeskyStep, ConjugateStep, DescentStep, GramDescentStep, T
+from linmod._solvers.objective import Limits, Objective, Point, Result, Status
+from linmod._solvers.screening import NEAR, NEARER
+from linmod._solvers.steps import CholeskyStep, ConjugateStep, DescentStep, GramDescentStep
 from linmod._solvers.working_set import strongest
 
 SOLVERS = "auto", "newton-cholesky", "newton-cg", "newton-cd", "newton-cd-gram", "lbfgs", "proximal"
-T.update(first=100, grow=1.5, loose=0.1, near=0.85, gram=3e6)
 
 
 def design_for(X: Matrix, weights: Array | None, intercept: bool, sparse_penalty: bool) -> Design:
@@ -28,31 +30,76 @@ def design_for(X: Matrix, weights: Array | None, intercept: bool, sparse_penalty
     return design
 
 
+class Guide(NamedTuple):
+    theta: Array
+    centre: Array
+    hessian: Array | None
+    weight: float
+
+
 class Fitter:
     """Minimises one objective, again after each change of its penalty."""
 
     def __init__(self, objective: Objective, solver: str, limits: Limits) -> None:
         self.objective, self.solver, self.limits = objective, solver, limits
-        self.steps: dict[str, Step] = {"newton-cholesky": CholeskyStep(), "newton-cg": ConjugateStep()}
+        self.cholesky = CholeskyStep()
+        self.steps: dict[str, Step] = {"newton-cholesky": self.cholesky, "newton-cg": ConjugateStep()}
         self.method = solver
+        self.theta: Array | None = None
+        self.point: Point | None = None
 
-    def fit(self, start: Point | None = None, theta: Array | None = None) -> Result:
-        """Begin at an earlier result's point, or at some parameters."""
+    def start_at(self, theta: Array) -> None:
+        self.theta, self.point = theta, None
+
+    def guide(self) -> Guide:
+        """What the last fit can tell one on like data."""
+        assert self.point is not None
+        return Guide(
+            self.point.theta, self.objective.design.centre, self.cholesky.hessian, self.objective.design.total_weight
+        )
+
+    def follow(self, guide: Guide) -> None:
+        design, theta = self.objective.design, guide.theta.copy()
+        theta[-1] += np.einsum("p,pk->k", design.centre - guide.centre, theta[:-1])
+        self.start_at(theta)
+        if guide.hessian is not None:
+            self.cholesky.adopt(guide.hessian * (design.total_weight / guide.weight))
+
+    def fit(self, l1: float, l2: float) -> Result:
+        """Minimise under this penalty, from the last solution unless a start was given."""
         objective = self.objective
-        if not objective.smooth and self.solver in ("newton-cholesky", "newton-cg", "lbfgs") and (objective.l1.any() or self.solver != "lbfgs"):
-            raise ValueError(
-                f"Solver {self.solver} supports only 'l2' or None penalties{'' if self.solver == 'lbfgs' else ', without bounds'}. "
-                "Use solver='auto'."
-            )
-        point = objective.start(theta) if start is None else start._replace(value=start.rows.value - objective.least + objective.penalty(start.theta))
+        objective.penalise(l1, l2)
+        if self.solver in ("newton-cholesky", "newton-cg", "lbfgs") and objective.l1[objective.free].any():
+            raise ValueError(f"Solver {self.solver} supports only 'l2' or None penalties. Use solver='auto' for L1.")
+        if self.solver in self.steps and objective.bounded:
+            raise ValueError(f"Solver {self.solver} does not support bounds. Use solver='auto'.")
         self.method = self._choose(objective) if self.solver == "auto" else self.solver
-        if self.method in ("lbfgs", "proximal"):
-            return getattr(first_order, self.method)(objective, point, self.limits)
-        if self.method not in self.steps:
-            return self._on_working_set(point)
-        if self.solver == "auto" and start is theta is None and _row_space_pays(objective):
-            point = self._through_row_space(point)
-        return minimise(objective, self.steps[self.method], point, self.limits)
+        if self.point is not None:
+            point = self.point._replace(
+                value=self.point.rows.value - objective.least + objective.penalty(self.point.theta)
+            )
+        elif self.theta is None and self.solver == "auto" and objective.smooth and _row_space_pays(objective):
+            point = self._through_row_space(objective.start())
+        else:
+            point = objective.start(self.theta)
+        if self.method in self.steps:
+            result = minimise(objective, self.steps[self.method], point, self.limits)
+        elif self.method in ("lbfgs", "proximal"):
+            result = getattr(first_order, self.method)(objective, point, self.limits)
+        else:
+            result = self._on_working_set(point)
+        self.point, (point, status) = result.point, result
+        if self.method not in self.steps and objective.smooth and objective.has_unpenalised and not status.diverging:
+            # These methods slow to a halt in a loss's tail, and only Newton steps show that it has no end.
+            curvatures = objective.mean_curvatures(point)
+            if (
+                curvatures
+                < 1e-4 * objective.weights * max(curvatures.max() / objective.weights.max(), objective.loss.classifies)
+            ).any():
+                status = status._replace(
+                    diverging=minimise(objective, ConjugateStep(), point, Limits(1e-4, 50)).status.diverging
+                )
+        return Result(point, status)
 
     def _choose(self, objective: Objective) -> str:
         (n, p), k, X = objective.design.X.shape, objective.loss.outputs, objective.design.X
@@ -61,7 +108,7 @@ class Fitter:
         work = passes * X.size + (k * p) ** 3 / 12
         if objective.smooth:
             return "newton-cholesky" if work <= max(12 * X.size * k**0.5, 1e7) else "newton-cg"
-        return "newton-cd-gram" if work <= max(6 * X.size * k**2, T["gram"] * k**2) else "newton-cd"
+        return "newton-cd-gram" if work <= max(6 * X.size * k**2, 3e6 * k**2) else "newton-cd"
 
     def _on_working_set(self, point: Point) -> Result:
         """Solve on the columns that are pulled hardest, and add others until a pass over X finds none."""
@@ -69,31 +116,36 @@ class Fitter:
         if self.method == "newton-cd-gram" and (p * k <= 200 or not objective.l1.any()):
             return minimise(objective, GramDescentStep(), point, self.limits)
         sides, columns, n_iter = sides_of(objective.terms[:, :-1]), np.arange(0), 0
-        result, rough, inside = Result(point, 0, False), True, np.zeros(p, bool)
+        result, rough, inside = Result(point, Status(0, False)), True, np.zeros(p, bool)
         for rounds in range(1000):
             correlations = -objective.design.correlate(point.rows.slopes, weighted=False)[:, :, None]
             noise = 1e-13 * np.sqrt(np.einsum("nk,nk", point.rows.slopes, point.rows.slopes) / objective.weights.max())
             pressure, worst = _backend.screen.pressure(correlations, sides, np.ones(k), inside, noise)
             complete = worst.max() <= 1 + self.limits.tol / 10
-            if complete and not rough or n_iter >= self.limits.max_iter:
+            if (complete and not rough) or n_iter >= self.limits.max_iter:
                 break
-            needed = point.theta[:-1].any(1) | (inside & ((pressure > 0.95) | (rounds > 20)))
+            needed = point.theta[:-1].any(1) | (inside & ((pressure > NEARER) | (rounds > 20)))
             pressure[needed] = 0
             size, violators = int(needed.sum()), int((pressure > 1).sum())
-            room = max(T["first"], p // 80, int(T["grow"] * size)) if objective.l1.any() else p
+            room = max(100, p // 80, 3 * size // 2) if objective.l1.any() else p
             rough = room < p and violators > max(10, size / 10)
-            inside, inside[strongest(pressure, T["near"], room)] = needed, True
+            inside, inside[strongest(pressure, NEAR, room)] = needed, True
             columns = np.flatnonzero(inside)
             kept, part = np.append(columns, p), objective.on(objective.design.take(columns), columns)
             method = self._choose(part) if self.solver == "auto" and not part.smooth else self.method
-            limits = Limits(max(self.limits.tol, T["loose"] * rough), self.limits.max_iter - n_iter)
-            step = GramDescentStep() if method == "newton-cd-gram" and not (rough and self.solver == "auto" and k == 1) else DescentStep()
+            limits = Limits(max(self.limits.tol, 0.1 * rough), self.limits.max_iter - n_iter)
+            step = (
+                GramDescentStep()
+                if method == "newton-cd-gram" and not (rough and self.solver == "auto" and k == 1)
+                else DescentStep()
+            )
             result = minimise(part, step, point._replace(theta=point.theta[kept]), limits)
-            theta, n_iter = np.zeros((p + 1, k)), n_iter + result.n_iter
+            theta, n_iter = np.zeros((p + 1, k)), n_iter + result.status.n_iter
             theta[kept] = result.point.theta
             point = result.point._replace(theta=theta)
-            if T.get("log"): print("m", len(columns), "nnz", theta.any(1).sum(), "viol", violators, rough, type(step).__name__, result.n_iter)
-        return Result(point, n_iter, result.converged and complete and not rough, result.diverging)
+        return Result(
+            point, Status(max(n_iter, 1), result.status.converged and complete and not rough, result.status.diverging)
+        )
 
     def _through_row_space(self, point: Point) -> Point:
         """With one L2 factor the coefficients are a combination of the rows, so solve on a basis of those.
@@ -107,7 +159,7 @@ class Fitter:
         R, coordinates = np.triu(R[:rank]), np.empty((len(order), rank))
         coordinates[order - 1] = R.T
         reduced = objective.on(Design(Matrix(coordinates), design.weights, False), np.zeros(rank, int))
-        found = Fitter(reduced, "auto", self.limits).fit().point.theta
+        found = Fitter(reduced, "auto", self.limits).fit(1, 1).point.theta
         combination = np.zeros((len(order), found.shape[1]))
         combination[order[:rank] - 1] = solve_upper(R[:, :rank], found[:-1])
         lifted = objective.at(np.vstack([design.correlate(combination, weighted=False), found[-1]]))
@@ -117,4 +169,6 @@ class Fitter:
 def _row_space_pays(objective: Objective) -> bool:
     (n, p), ridge = objective.design.X.shape, objective.terms[L2, :-1]
     fits = 3 * n <= p and n <= 1500 and not objective.design.X.sparse
-    return bool(fits and ridge.min() == ridge.max() > 0 and (objective.lower < objective.upper)[:-1].all() and objective.free[0])
+    return bool(
+        fits and ridge.min() == ridge.max() > 0 and (objective.lower < objective.upper)[:-1].all() and objective.free[0]
+    )

@@ -42,7 +42,9 @@ class Loss(NamedTuple):
         if self.outputs == 1:
             return np.multiply(Z, curvatures, out=Z)
         threads = threads_for(3 * Z.size)
-        parallel(lambda rows: _backend.losses.bend_softmax(weights, curvatures, Z, *rows), spans(len(Z), threads), threads)
+        parallel(
+            lambda rows: _backend.losses.bend_softmax(weights, curvatures, Z, *rows), spans(len(Z), threads), threads
+        )
         return Z
 
     def least(self, y: Array, weights: Array) -> float:
@@ -55,7 +57,9 @@ class Loss(NamedTuple):
     def constant_fit(self, y: Array, weights: Array, offset: Array | None) -> Array:
         """The best intercepts alone, or with an offset nearly the best."""
         if self.classifies:
-            logs = np.log(np.maximum(np.bincount(y.astype(np.intp), weights, max(self.outputs, 2)) / weights.sum(), 1e-15))
+            logs = np.log(
+                np.maximum(np.bincount(y.astype(np.intp), weights, max(self.outputs, 2)) / weights.sum(), 1e-15)
+            )
             return logs[1:] - logs[0] if self.outputs == 1 else logs - logs.mean()
         mean = np.einsum("i,i", weights, y) / weights.sum()
         if self.is_identity:

@@ -6,7 +6,7 @@ import numpy as np
 
 from linmod._core.threads import checkpoint
 from linmod._core.typing import Array
-from linmod._solvers.objective import Limits, Objective, Point, Result
+from linmod._solvers.objective import Limits, Objective, Point, Result, Status
 
 
 class Step(Protocol):
@@ -26,22 +26,37 @@ def minimise(objective: Objective, step: Step, point: Point, limits: Limits) -> 
         direction = step(objective, point, gradient, gain)
         slope = inner(gradient, direction)
         if not objective.smooth:
-            slope += float(np.einsum("p,pk->", objective.l1[:, 0], np.abs(point.theta + direction) - np.abs(point.theta)))
-        gain = -slope / 2 / (objective.scale(point.value, limits.tol) or 1)
+            slope += float(
+                np.einsum("p,pk->", objective.l1[:, 0], np.abs(point.theta + direction) - np.abs(point.theta))
+            )
+        last_gain, gain = gain, -slope / 2 / (objective.scale(point.value, limits.tol) or 1)
         change = objective.apply(direction)
         found = _line_search(objective, point, direction, change, slope) if slope < 0 else None
         if found is None:  # nothing is left to gain, or rounding hides it
-            return Result(point, n_iter, gain <= limits.tol**2 or -slope <= 1e-11 * point.rows.size)
+            converged = gain <= limits.tol**2 or -slope <= 1e-11 * point.rows.size
+            return Result(
+                point, Status(n_iter, converged, _is_long(objective, change, limits) and objective.has_unpenalised)
+            )
         point = found
-        if gain > limits.tol**2 and -slope > 1e-20 * point.rows.size:
-            continue
-        # In the tail of a logistic or log link, a few rows can be far from their optimum and hardly count.
-        if objective.loss.is_identity or np.abs(change).max(where=objective.weights[:, None] > 0, initial=0) <= max(10 * limits.tol**0.5, 0.1):
-            return Result(point, n_iter, True)
-        settled += 1
-        if objective.has_unpenalised and settled > 2:
-            return Result(point, n_iter, True, diverging=True)
-    return Result(point, limits.max_iter, settled > 0)
+        # What an inexact step leaves is about its gain times the rate at which gains are falling.
+        small = gain <= limits.tol**2 and (
+            settled or gain * gain <= 10 * limits.tol**3 * last_gain or gain <= limits.tol**3
+        )
+        if small or -slope <= 1e-20 * point.rows.size:
+            if not _is_long(objective, change, limits):
+                return Result(point, Status(n_iter, True))
+            settled += 1
+            if settled > 2 and objective.has_unpenalised:
+                return Result(point, Status(n_iter, True, diverging=True))
+    return Result(point, Status(limits.max_iter, settled > 0))
+
+
+def _is_long(objective: Objective, change: Array, limits: Limits) -> bool:
+    """In the tail of a logistic or log link, a few rows can still be moving far while they hardly count."""
+    if objective.loss.is_identity:
+        return False
+    change = change if objective.design.weights is None else change * (objective.weights > 0)[:, None]
+    return bool(max(change.max(), -change.min()) > max(10 * limits.tol**0.5, 0.1))
 
 
 def _line_search(objective: Objective, point: Point, direction: Array, change: Array, slope: float) -> Point | None:
@@ -61,7 +76,9 @@ def _line_search(objective: Objective, point: Point, direction: Array, change: A
             return None
     last_length, last_slope = 0.0, slope
     for _ in range(3 if objective.smooth and -slope > 1e-4 * point.value else 0):
-        new_slope = inner(found.rows.slopes, change) + float(np.einsum("p,pk,pk", objective.l2[:, 0], found.theta, direction))
+        new_slope = inner(found.rows.slopes, change) + float(
+            np.einsum("p,pk,pk", objective.l2[:, 0], found.theta, direction)
+        )
         if abs(new_slope) < -0.08 * slope or (new_slope - last_slope) * (length - last_length) <= 0:
             break
         secant = length - new_slope * (length - last_length) / (new_slope - last_slope)

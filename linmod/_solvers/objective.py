@@ -23,11 +23,15 @@ class Point(NamedTuple):
     rows: Evaluation
 
 
-class Result(NamedTuple):
-    point: Point
+class Status(NamedTuple):
     n_iter: int
     converged: bool
     diverging: bool = False  # the objective has settled, but some unpenalised coefficients keep growing
+
+
+class Result(NamedTuple):
+    point: Point
+    status: Status
 
 
 class Limits(NamedTuple):
@@ -60,9 +64,12 @@ class Objective:
         self.terms = terms = self.unit_terms * np.array([[1], [l1], [l2], [1], [1]])
         self.l1, self.l2, self.lower, self.upper = terms[L1:, :, None]
         self.free = (terms[LOWER] < terms[UPPER]) & (terms[SQUARES] > 0)
-        self.bounded = bool(np.isfinite(terms[LOWER:, self.free]).any())
-        self.smooth = not self.bounded and not terms[L1, self.free].any()
-        self.has_unpenalised = not (terms[L1, :-1] + terms[L2, :-1])[self.free[:-1]].all()
+        self.bounded = bool((np.isfinite(terms[LOWER:]) & self.free).any())
+        self.smooth = not self.bounded and not (terms[L1] * self.free).any()
+
+    @property
+    def has_unpenalised(self) -> bool:
+        return not (self.terms[L1, :-1] + self.terms[L2, :-1])[self.free[:-1]].all()
 
     def on(self, design: Design, columns: Array) -> Self:
         """The objective on a design that stands for some of the columns, with the others at 0."""
@@ -77,15 +84,18 @@ class Objective:
         return max(value, 0) + tol * (self.first_value if np.isfinite(self.first_value) else 0)
 
     def apply(self, theta: Array) -> Array:
-        if not theta[:-1].any():
+        if not theta[0].any() and not theta[:-1].any():
             return np.tile(theta[-1], (len(self.y), 1))
         predictor = self.design.apply(theta[:-1])
         predictor += theta[-1]
         return predictor
 
-    def correlate(self, rows: Array) -> Array:
-        """The transpose of `apply`."""
-        return np.vstack([self.design.correlate(rows, weighted=False), np.einsum("nk->k", rows)])
+    def correlate(self, rows: Array, theta: Array) -> Array:
+        """The transpose of `apply`, plus the L2 term's gradient at `theta`."""
+        total = np.multiply(self.l2, theta, order="C")
+        self.design.correlate(rows, weighted=False, onto=total[:-1])
+        total[-1] = np.einsum("nk->k", rows)
+        return total
 
     def at(self, theta: Array, predictor: Array | None = None) -> Point:
         if predictor is None:
@@ -111,8 +121,7 @@ class Objective:
 
     def gradient(self, point: Point) -> Array:
         """That of all but the L1 term, and 0 for the parameters that cannot move."""
-        gradient = self.correlate(point.rows.slopes)
-        gradient += self.l2 * point.theta
+        gradient = self.correlate(point.rows.slopes, point.theta)
         gradient[~self.free] = 0
         return gradient
 

@@ -26,8 +26,8 @@ class Penalty(NamedTuple):
 
     def with_column(self, p: int) -> "Penalty":
         """For one more column after p, with a factor of 1 and no bounds."""
-        fields = (np.append(np.full(p, own), plain) for own, plain in zip(self[:3], Penalty()[:3], strict=True))
-        return Penalty(*fields, standardize=self.standardize)  # type: ignore[misc]
+        factor, lower, upper = (np.append(np.full(p, self[i]), Penalty()[i]) for i in range(3))
+        return Penalty(factor, lower, upper, self.standardize)
 
     def terms(self, squares: Array, variance: Array) -> Array:
         terms = np.empty((5, len(squares)))

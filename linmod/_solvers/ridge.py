@@ -61,7 +61,7 @@ def _automatic(problem: LeastSquares, alpha: float, targets: Array, limits: Limi
         )
     # A Gram matrix costs about side / 32 passes, and a well-conditioned problem needs fewer.
     if side >= 700 and alpha and len(targets) == 1 and not problem.X.sparse:
-        fit = _by_cg(problem, alpha, targets, Limits(min(limits.tol, 1e-6), side // 32), hasty=True)
+        fit = _by_cg(problem, alpha, targets, Limits(min(limits.tol, 1e-5), side // 32), hasty=True)
         if fit.converged:
             return fit
     return _by_cholesky(problem, alpha, targets, limits)
@@ -74,7 +74,7 @@ def _by_cholesky(problem: LeastSquares, alpha: float, targets: Array, limits: Li
 
 
 def _by_cg(problem: LeastSquares, alpha: float, targets: Array, limits: Limits, hasty: bool = False) -> Fit:
-    """Stop when the gradient, scaled by the columns' norms, and the estimated error have both fallen by tol / 10.
+    """Stop when the gradient, scaled by the columns' norms, and the estimated error are small next to the residual.
 
     `hasty` gives up as soon as the rate so far would not get there in time.
     """
@@ -83,6 +83,7 @@ def _by_cg(problem: LeastSquares, alpha: float, targets: Array, limits: Limits, 
     inverse = np.divide(1, diagonal, out=np.zeros_like(diagonal), where=diagonal > 0)
     rhs = design.correlate(problem.centred_targets(targets))
     goal, first = max(limits.tol / 10, 1e-15) ** 2, column_dots(rhs, inverse * rhs)
+    yy = problem.targets.squares[targets]
     most = limits.max_iter or 1000 + min(n, p, 10_000)
 
     def product(V: Array) -> Array:
@@ -103,7 +104,12 @@ def _by_cg(problem: LeastSquares, alpha: float, targets: Array, limits: Limits, 
             falls.append(falls[-1] + fall)
             left = column_dots(rhs_left, inverse * rhs_left)
             recent = falls[-1] - falls[i - 1 - i // 8] if i > 1 else falls[-1]
-            if np.all((left <= goal * first) & ((recent <= 100 * goal * falls[-1]) | (left <= 1e-28 * first))):
+            # One column may explain nearly all of y, so what counts is what is still unexplained.
+            unexplained = np.maximum(yy - falls[-1], 1e-12 * yy)
+            close = (left <= goal * np.minimum(first, unexplained)) & (
+                recent <= 100 * goal * np.minimum(falls[-1], unexplained)
+            )
+            if np.all(close | (left <= 1e-30 * first)):
                 return Fit(coef + step, "sparse_cg", i)
             if i >= last or (hasty and i >= 4 and np.any(left > goal ** (0.8 * i / last) * first)):
                 break

@@ -115,7 +115,9 @@ class Screening:
         rough = bool(not advancing and room < p and violators > (max(50, size / 4) if self.single else room))
         alphas = alphas[:1] if rough else alphas
         if self.single and self.tasks == 1 and not rough and not self.wants_gram and not self.on_gram:
-            self.wants_gram = self._exact_cost(size + violators) <= 16 * FREE_WORK + self.work / 8
+            # A lasso needs no more columns than rows, however many the sweeps have left non-zero.
+            support = min(size + violators, self.X.shape[0] if self.l1_ratio == 1 else p)
+            self.wants_gram = self._exact_cost(support) <= 16 * FREE_WORK + self.work / 8
             if self.wants_gram:
                 working.keep(needed)
                 self.coef, needed = self.coef[needed], needed[needed]

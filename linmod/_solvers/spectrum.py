@@ -22,6 +22,7 @@ class Spectrum:
         self.problem = problem
         self._left: Array | None = None
         self._right: Array | None = None
+        self._rounding = 1e-13  # in a leverage
         if (svd and problem.has_root) or not self._by_eigenvalues(least_alpha):
             root = problem.root
             U, values, V = graded_svd(root.square())
@@ -41,6 +42,7 @@ class Spectrum:
             return False
         kept = (np.arange(len(squares)) >= known_zeros) & (squares > len(squares) * EPS * squares[-1])
         self.squares, vectors = squares[kept], np.ascontiguousarray(vectors[:, kept])
+        self._rounding = min(max(1e-13, EPS * squares[-1] / self.squares.min(initial=np.inf)), 1e-9)
         if problem.tall:
             self._right, yy = vectors, problem.gram.yy
             self.projections = (problem.gram.yx @ vectors / np.sqrt(self.squares)).T
@@ -100,7 +102,9 @@ class Spectrum:
             outside, residuals = Y - U @ self.projections, (U @ lost_targets).reshape(len(U), k, len(alphas))
             U *= U
             free = 1 - scale**2 * (U.sum(1, keepdims=True) + problem.centred / design.total_weight)
-            alone = (free < 1e-9) | (self.saturated & (scale > 0))  # these rows are fitted exactly at alpha = 0
+            alone = (free < self._rounding) | (
+                self.saturated & (scale > 0)
+            )  # these rows are fitted exactly at alpha = 0
             residuals += np.where(alone, 0, outside)[:, :, None]
             residuals /= np.maximum(np.where(alone, 0, free) + scale**2 * (U @ lost), 1e-300)[:, None]
             use(rows, residuals)

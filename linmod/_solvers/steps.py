@@ -17,12 +17,15 @@ from linmod._solvers.factors import damped_cholesky
 from linmod._solvers.newton import inner
 from linmod._solvers.objective import Objective, Point
 
-T = dict(stale=3e-3, early=0.01, rows=40, force=0.1, mix=1.0, rough=1e-2, lag=0.05)
+# Gains are relative to the objective, and a drift is a sum of their square roots.
+FAR_GAIN = 0.01  # above this, a Hessian from a sample of the rows will do
+NEAR_DRIFT, FAR_DRIFT = 0.06, 0.2  # how far a Hessian stays good, near the optimum and far from it
+FAST = 0.05  # an old Hessian must cut each gain to this share of the last
 
 
 def _gram(objective: Objective, weights: Array, sample: bool) -> Array:
     """[X 1]' diag(weights) [X 1]. With `sample`, from evenly spread rows, if few enough of them will do."""
-    X, stride = objective.design.X, len(weights) // (T["rows"] * len(objective.free) + 1000) | 1
+    X, stride = objective.design.X, len(weights) // (40 * len(objective.free) + 1000) | 1
     if not sample or stride < 3 or X.sparse:
         return bordered_gram(X, weights)
     gram = bordered_gram(X, weights, np.arange(0, len(weights), stride)) * stride
@@ -55,7 +58,9 @@ def _inverse(objective: Objective, hessian: Array) -> Callable[[Array], Array]:
         blocks = hessian.reshape(len(features), k, -1, k)
         blocks[features, :, features] += hessian.diagonal().reshape(-1, k).mean(1)[:, None, None] / k
     free = np.flatnonzero(objective.free.repeat(k))
-    factor = damped_cholesky(hessian if len(free) == len(hessian) else hessian[free][:, free], objective.terms[L2].repeat(k)[free])
+    factor = damped_cholesky(
+        hessian if len(free) == len(hessian) else hessian[free][:, free], objective.terms[L2].repeat(k)[free]
+    )
 
     def solve(B: Array) -> Array:
         solution = np.zeros_like(B)
@@ -66,30 +71,40 @@ def _inverse(objective: Objective, hessian: Array) -> Callable[[Array], Array]:
 
 
 class CholeskyStep:
-    """Far from the optimum the Hessian comes from a sample of rows. Near it, the last one serves while it does well."""
+    """A Hessian serves until the fit drifts from where it was made, or it stops giving fast convergence.
+
+    Far from the optimum, a sample of the rows is enough to make it.
+    """
 
     def __init__(self) -> None:
         self.hessian: Array | None = None
-        self.exact, self.gain = False, 0.0
+        self.gain = self.drift = 0.0
+
+    def adopt(self, hessian: Array) -> None:
+        """Use the Hessian of a problem whose solution is near."""
+        self.hessian, self.gain, self.drift = hessian, 0.0, -NEAR_DRIFT
 
     def __call__(self, objective: Objective, point: Point, gradient: Array, last_gain: float) -> Array:
+        def direction() -> Array:
+            found = self.solve(-gradient)
+            self.gain = max(-inner(gradient, found), 0) / 2 / (abs(point.value) or 1)
+            return found
+
+        fresh, sample = last_gain == np.inf, objective.design.X.size > 200_000
         if self.hessian is not None:
-            if last_gain == np.inf:  # a new penalty
+            self.drift += self.gain**0.5
+            if fresh:  # the penalty has changed
                 self.solve = _inverse(objective, self.hessian)
-            direction = self.solve(-gradient)
-            gain, last = -inner(gradient, direction) / 2, self.gain
-            self.gain = gain
-            if self.exact and (gain < T["stale"] * last if last_gain < np.inf else 1e-7 < gain / point.value < T["early"]):
-                return direction
-        self.exact = self.hessian is not None and self.gain < T["early"] * point.value
-        self.exact |= objective.design.X.size < 200_000 or last_gain < T["early"]
-        self.hessian = _hessian(objective, point, sample=not self.exact)
+            found = direction()
+            sample &= self.gain > FAR_GAIN
+            if self.drift < (FAR_DRIFT if sample else NEAR_DRIFT) and (fresh or self.gain < FAST * last_gain):
+                return found
+        self.hessian, self.drift = _hessian(objective, point, sample), NEAR_DRIFT * sample
         self.solve = _inverse(objective, self.hessian)
-        direction = self.solve(-gradient)
-        self.gain = -inner(gradient, direction) / 2
-        if not self.exact and self.gain < 1e-4 * point.value:  # the sample must not decide that this is the end
+        found = direction()
+        if sample and self.gain < FAR_GAIN / 100:  # a sample must not decide that this is the end
             return self(objective, point, gradient, 0.0)
-        return direction
+        return found
 
 
 class ConjugateStep:
@@ -101,12 +116,13 @@ class ConjugateStep:
     def _renew(self, objective: Objective, point: Point, last_gain: float) -> Callable[[Array], Array]:
         X, curvatures = objective.design.X, objective.mean_curvatures(point)
         n, p = X.shape
-        if p <= min(n, 1500 if objective.loss.outputs > 1 else 1000) and not X.sparse or p <= 300:
-            if self.precondition is None or last_gain > T["lag"]:
+        if (p <= min(n, 1500 if objective.loss.outputs > 1 else 1000) and not X.sparse) or p <= 300:
+            if self.precondition is None or last_gain > 5 * FAR_GAIN:
                 return _inverse(objective, _gram(objective, curvatures, sample=True))
             return self.precondition
         diagonal = objective.diagonal(curvatures)
-        inverse = objective.free[:, None] / (T["mix"] * diagonal + (1 - T["mix"]) * objective.l2)
+        # Leaning towards the penalty's own diagonal keeps the many rare columns' eigenvalues together.
+        inverse = objective.free[:, None] / (diagonal + 4 * objective.l2)
         return lambda R: inverse * R
 
     def __call__(self, objective: Objective, point: Point, gradient: Array, last_gain: float) -> Array:
@@ -116,26 +132,27 @@ class ConjugateStep:
         def product(flat: Array) -> Array:
             V = flat.reshape(shape)
             if shape[1] == 1:
-                image = design.bordered_product(curvatures[:, 0], V)
+                image = design.bordered_product(curvatures[:, 0], V) + objective.l2 * V
             else:
-                image = objective.correlate(objective.loss.bend(objective.weights, curvatures, objective.apply(V)))
-            image += objective.l2 * V
+                rows = objective.loss.bend(objective.weights, curvatures, objective.apply(V))
+                image = objective.correlate(rows, V)
             return image.reshape(-1, 1)
 
         # Nash and Sofer's (1990) rule: stop when a step gains little, next to the mean gain of the steps so far.
-        forcing, total = T["force"] * min(max(last_gain, 1e-8) ** 0.25 * 3, 1), 0.0
-        steps = conjugate_gradients(product, -gradient.reshape(-1, 1), lambda R: precondition(R.reshape(shape)).reshape(-1, 1))
+        forcing, total = 0.1 * min(max(last_gain, 1e-8) ** 0.25 * 3, 1), 0.0
+        steps = conjugate_gradients(
+            product, -gradient.reshape(-1, 1), lambda R: precondition(R.reshape(shape)).reshape(-1, 1)
+        )
         for i, (direction, _, fall) in enumerate(steps, 1):  # noqa: B007
             total += fall[0]
             if i * fall[0] <= forcing * total or i >= 1000:
                 break
-        if T.get("log"): print("cg", i, total / 2 / point.value)
         return direction.reshape(shape)
 
 
 def _accuracy(last_gain: float) -> float:
     """The share of its first gain at which coordinate descent may stop."""
-    return min(max(last_gain, 1e-7), T["rough"])
+    return min(max(last_gain, 1e-7), 0.01)
 
 
 class GramDescentStep:
@@ -165,7 +182,9 @@ class DescentStep:
         theta, slopes, first = point.theta.copy(), point.rows.slopes.copy(), 0.0
         predictor = point.predictor if objective.offset is None else point.predictor - objective.offset[:, None]
         if k == 1:
-            theta[:, 0] = _descend(objective, designs[0], theta[:, 0], predictor[:, 0], slopes[:, 0], _accuracy(last_gain))
+            theta[:, 0] = _descend(
+                objective, designs[0], theta[:, 0], predictor[:, 0], slopes[:, 0], _accuracy(last_gain)
+            )
             return theta - point.theta
         predictor, mean_change = predictor.copy(), np.zeros(len(slopes))
         for _ in range(30):
@@ -186,13 +205,17 @@ class DescentStep:
         return theta - point.theta
 
 
-def _descend(objective: Objective, design: Design, theta: Array, predictor: Array, slopes: Array, rough: float) -> Array:
+def _descend(
+    objective: Objective, design: Design, theta: Array, predictor: Array, slopes: Array, rough: float
+) -> Array:
     """Improve one output's parameters on the model with these slopes and the design's weights as curvatures."""
     assert design.weights is not None
     target, terms = design.weights * predictor - slopes, objective.terms[:, :-1].copy()
     level = target.sum() / design.total_weight if objective.intercept else 0.0
     target -= level * design.weights
     terms[SQUARES] = design.squares * objective.free[:-1]
-    solver = _backend.cd.Solver(design.X, terms, 1, Stopping(0, 500, rough=rough), weights=design.weights, total_weight=design.total_weight)
+    solver = _backend.cd.Solver(
+        design.X, terms, 1, Stopping(0, 500, rough=rough), weights=design.weights, total_weight=design.total_weight
+    )
     coef = solver.follow(target[None], 0, np.array([2.0]), 0.5, theta[:-1, None].copy())[0][0, :, 0]
     return np.append(coef, level - inner(design.centre - objective.design.centre, coef))
