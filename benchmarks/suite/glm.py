@@ -1,6 +1,5 @@
 """Jobs for logistic regression and generalized linear models."""
 
-import inspect
 from importlib import import_module
 from typing import Any
 
@@ -44,8 +43,7 @@ def logistic(X: Any, y: np.ndarray, alpha: float, l1_ratio: float = 0) -> Job:
 
 def cross_validation(X: np.ndarray, y: np.ndarray) -> Job:
     def fit(library: Any, tol: float, **options: Any) -> Any:
-        if "use_legacy_attributes" in inspect.signature(library.LogisticRegressionCV).parameters:
-            options["use_legacy_attributes"] = False
+        options["use_legacy_attributes"] = False
         model = library.LogisticRegressionCV(scoring="neg_log_loss", tol=tol, max_iter=MANY, **options).fit(X, y)
         return np.sort(model.scores_.mean(0).ravel())
 

@@ -21,6 +21,7 @@ from linmod._core.params import (
     FOLDS,
     INFINITY,
     NONE,
+    Kind,
     RandomState,
     WarmStart,
     as_sequence,
@@ -226,6 +227,9 @@ class LogisticRegressionCV(_Logistic):
     l1_ratios: Annotated[Any, (NONE | ARRAY)("The L1 shares of the penalty to choose from.")] = (0.0,)
     cv: Annotated[Any, FOLDS("The folds. A number keeps the classes' shares in each; None gives 5.")] = None
     scoring: Scoring = None
+    use_legacy_attributes: Annotated[
+        bool, Kind("False", lambda value: value is False)("For code that opts in to scikit-learn 1.10's attributes.")
+    ] = False
     refit: Annotated[bool, BOOL("Whether to refit on all rows. Otherwise the folds' best models are averaged.")] = True
 
     def fit(self, X: Input, y: Input, sample_weight: Input = None, **params: Any) -> Self:

@@ -1,5 +1,6 @@
 """Fitting a generalized linear model: which method, and on how many of the columns."""
 
+from itertools import count
 from typing import NamedTuple
 
 import numpy as np
@@ -13,8 +14,9 @@ from linmod._matrix import Matrix
 from linmod._solvers import first_order
 from linmod._solvers.descent import L2, sides_of
 from linmod._solvers.factors import solve_upper
-from linmod._solvers.newton import Step, minimise
+from linmod._solvers.newton import Step, inner, minimise
 from linmod._solvers.objective import Limits, Objective, Point, Result, Status
+from linmod._solvers.problems import MAX_GRAM
 from linmod._solvers.screening import NEAR, NEARER
 from linmod._solvers.steps import CholeskyStep, ConjugateStep, DescentStep, GramDescentStep
 from linmod._solvers.working_set import strongest
@@ -42,7 +44,7 @@ class Fitter:
 
     def __init__(self, objective: Objective, solver: str, limits: Limits) -> None:
         self.objective, self.solver, self.limits = objective, solver, limits
-        self.cholesky = CholeskyStep()
+        self.cholesky, self.gram_descent = CholeskyStep(), GramDescentStep()
         self.steps: dict[str, Step] = {"newton-cholesky": self.cholesky, "newton-cg": ConjugateStep()}
         self.method = solver
         self.theta: Array | None = None
@@ -54,16 +56,16 @@ class Fitter:
     def guide(self) -> Guide:
         """What the last fit can tell one on like data."""
         assert self.point is not None
-        return Guide(
-            self.point.theta, self.objective.design.centre, self.cholesky.hessian, self.objective.design.total_weight
-        )
+        step = self.cholesky if self.method == "newton-cholesky" else self.gram_descent
+        return Guide(self.point.theta, self.objective.design.centre, step.hessian, self.objective.design.total_weight)
 
     def follow(self, guide: Guide) -> None:
         design, theta = self.objective.design, guide.theta.copy()
         theta[-1] += np.einsum("p,pk->k", design.centre - guide.centre, theta[:-1])
         self.start_at(theta)
         if guide.hessian is not None:
-            self.cholesky.adopt(guide.hessian * (design.total_weight / guide.weight))
+            for step in (self.cholesky, self.gram_descent):
+                step.adopt(guide.hessian * (design.total_weight / guide.weight))
 
     def fit(self, l1: float, l2: float) -> Result:
         """Minimise under this penalty, from the last solution unless a start was given."""
@@ -86,6 +88,8 @@ class Fitter:
             result = minimise(objective, self.steps[self.method], point, self.limits)
         elif self.method in ("lbfgs", "proximal"):
             result = getattr(first_order, self.method)(objective, point, self.limits)
+        elif self.method == "newton-cd-gram" and point.theta.size <= 200:
+            result = minimise(objective, self.gram_descent, point, self.limits)
         else:
             result = self._on_working_set(point)
         self.point, (point, status) = result.point, result
@@ -112,40 +116,51 @@ class Fitter:
 
     def _on_working_set(self, point: Point) -> Result:
         """Solve on the columns that are pulled hardest, and add others until a pass over X finds none."""
-        objective, (p, k) = self.objective, point.theta[:-1].shape
-        if self.method == "newton-cd-gram" and (p * k <= 200 or not objective.l1.any()):
-            return minimise(objective, GramDescentStep(), point, self.limits)
-        sides, columns, n_iter = sides_of(objective.terms[:, :-1]), np.arange(0), 0
-        result, rough, inside = Result(point, Status(0, False)), True, np.zeros(p, bool)
-        for rounds in range(1000):
-            correlations = -objective.design.correlate(point.rows.slopes, weighted=False)[:, :, None]
-            noise = 1e-13 * np.sqrt(np.einsum("nk,nk", point.rows.slopes, point.rows.slopes) / objective.weights.max())
+        objective, (p, k), limits = self.objective, point.theta[:-1].shape, self.limits
+        sides, inside, status, rough = sides_of(objective.terms[:, :-1]), np.zeros(p, bool), Status(0, False), True
+        for rounds in count():
+            slopes = point.rows.slopes
+            noise = 1e-13 * np.sqrt(inner(slopes, slopes) / objective.weights.max())
+            correlations = -objective.design.correlate(slopes, weighted=False)[:, :, None]
             pressure, worst = _backend.screen.pressure(correlations, sides, np.ones(k), inside, noise)
-            complete = worst.max() <= 1 + self.limits.tol / 10
-            if (complete and not rough) or n_iter >= self.limits.max_iter:
+            complete = not rough and worst.max() <= 1 + limits.tol / 10
+            if complete or status.n_iter >= limits.max_iter:
                 break
-            needed = point.theta[:-1].any(1) | (inside & ((pressure > NEARER) | (rounds > 20)))
-            pressure[needed] = 0
-            size, violators = int(needed.sum()), int((pressure > 1).sum())
-            room = max(100, p // 80, 3 * size // 2) if objective.l1.any() else p
-            rough = room < p and violators > max(10, size / 10)
-            inside, inside[strongest(pressure, NEAR, room)] = needed, True
-            columns = np.flatnonzero(inside)
-            kept, part = np.append(columns, p), objective.on(objective.design.take(columns), columns)
-            method = self._choose(part) if self.solver == "auto" and not part.smooth else self.method
-            limits = Limits(max(self.limits.tol, 0.1 * rough), self.limits.max_iter - n_iter)
-            step = (
-                GramDescentStep()
-                if method == "newton-cd-gram" and not (rough and self.solver == "auto" and k == 1)
-                else DescentStep()
+            # After many rounds every member stays, or columns could take turns for ever.
+            inside = point.theta[:-1].any(1) | (inside & ((pressure > NEARER) | (rounds > 20)))
+            pressure[inside], size = 0, int(inside.sum())
+            room = max(min(100, p // 6 + 1), p // 80, 3 * size // 2) if objective.l1.any() else p
+            rough = room < p and (pressure > 1).sum() > max(10, size / 10)
+            inside[strongest(pressure, NEAR, room)] = True
+            if self._outgrown(int(inside.sum())):
+                inside[:], rough = True, False
+            left = Limits(max(limits.tol, 0.1 * rough), limits.max_iter - status.n_iter)
+            point, last = self._on_columns(np.flatnonzero(inside), point, left, rough)
+            status = last._replace(n_iter=status.n_iter + last.n_iter)
+        return Result(point, status._replace(converged=status.converged and complete))
+
+    def _outgrown(self, size: int) -> bool:
+        """Whether a Hessian of all columns is better than a copy of so many."""
+        X, k = self.objective.design.X, self.objective.loss.outputs
+        tall = not X.sparse and X.shape[1] * k <= min(X.shape[0] // 4, MAX_GRAM)
+        return tall and 3 * size > X.shape[1] and self.solver != "newton-cd"
+
+    def _on_columns(self, columns: Array, point: Point, limits: Limits, rough: bool) -> Result:
+        objective, kept = self.objective, np.append(columns, -1)
+        if len(kept) == len(point.theta) and (self.method == "newton-cd-gram" or self._outgrown(len(columns))):
+            self.method = "newton-cd-gram"
+            return minimise(objective, self.gram_descent, point, limits)
+        part = objective.on(objective.design.take(columns), columns)
+        on_gram = self.method == "newton-cd-gram"
+        if self.solver == "auto":
+            on_gram = self._choose(part) in ("newton-cd-gram", "newton-cholesky") and not (
+                rough and part.loss.outputs == 1
             )
-            result = minimise(part, step, point._replace(theta=point.theta[kept]), limits)
-            theta, n_iter = np.zeros((p + 1, k)), n_iter + result.status.n_iter
-            theta[kept] = result.point.theta
-            point = result.point._replace(theta=theta)
-        return Result(
-            point, Status(max(n_iter, 1), result.status.converged and complete and not rough, result.status.diverging)
-        )
+        step: Step = GramDescentStep() if on_gram else DescentStep()
+        found, status = minimise(part, step, point._replace(theta=point.theta[kept]), limits)
+        theta = np.zeros_like(point.theta)
+        theta[kept] = found.theta
+        return Result(found._replace(theta=theta), status)
 
     def _through_row_space(self, point: Point) -> Point:
         """With one L2 factor the coefficients are a combination of the rows, so solve on a basis of those.

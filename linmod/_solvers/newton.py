@@ -18,45 +18,54 @@ def inner(A: Array, B: Array) -> float:
     return float(np.einsum("i,i", A.ravel(), B.ravel()))
 
 
+def descent_slope(objective: Objective, theta: Array, gradient: Array, direction: Array) -> float:
+    """The change of the objective's linear model over a full step. Minus half of it is the step's gain."""
+    if objective.smooth:
+        return inner(gradient, direction)
+    return inner(gradient, direction) + float(
+        np.einsum("p,pk->", objective.l1[:, 0], np.abs(theta + direction) - np.abs(theta))
+    )
+
+
 def minimise(objective: Objective, step: Step, point: Point, limits: Limits) -> Result:
-    gain, settled = np.inf, 0
+    """Stop when a step's gain is small, and so is what it leaves of the gain and of the rows' movement.
+
+    What a step leaves is estimated as its own size times the rate at which the sizes are falling.
+    """
+    tol, gain, move, settled = limits.tol, np.inf, np.inf, 0
     for n_iter in range(1, limits.max_iter + 1):
         checkpoint()
         gradient = objective.gradient(point)
         direction = step(objective, point, gradient, gain)
-        slope = inner(gradient, direction)
-        if not objective.smooth:
-            slope += float(
-                np.einsum("p,pk->", objective.l1[:, 0], np.abs(point.theta + direction) - np.abs(point.theta))
-            )
-        last_gain, gain = gain, -slope / 2 / (objective.scale(point.value, limits.tol) or 1)
-        change = objective.apply(direction)
+        slope, change = descent_slope(objective, point.theta, gradient, direction), objective.apply(direction)
+        last_gain, gain = gain, -slope / 2 / (objective.scale(point.value, tol) or 1)
+        last_move, move = move, _largest_move(objective, change)
+        # In the tail of a logistic or log link, a few rows can keep moving far while they hardly count.
+        in_tail = move > max(10 * tol**0.5, 0.1)
         found = _line_search(objective, point, direction, change, slope) if slope < 0 else None
         if found is None:  # nothing is left to gain, or rounding hides it
-            converged = gain <= limits.tol**2 or -slope <= 1e-11 * point.rows.size
-            return Result(
-                point, Status(n_iter, converged, _is_long(objective, change, limits) and objective.has_unpenalised)
-            )
+            converged = gain <= tol**2 or -slope <= 1e-11 * point.rows.size
+            return Result(point, Status(n_iter, converged, in_tail and objective.has_unpenalised))
         point = found
-        # What an inexact step leaves is about its gain times the rate at which gains are falling.
-        small = gain <= limits.tol**2 and (
-            settled or gain * gain <= 10 * limits.tol**3 * last_gain or gain <= limits.tol**3
+        if gain > tol**2 and -slope > 1e-20 * point.rows.size:
+            continue
+        settled += 1
+        polished = gain * gain <= 10 * tol**3 * last_gain and move * move <= max((100 * tol) ** 3, 1e-12) * min(
+            last_move, 1
         )
-        if small or -slope <= 1e-20 * point.rows.size:
-            if not _is_long(objective, change, limits):
-                return Result(point, Status(n_iter, True))
-            settled += 1
-            if settled > 2 and objective.has_unpenalised:
-                return Result(point, Status(n_iter, True, diverging=True))
+        if not in_tail and (polished or settled > 3):
+            return Result(point, Status(n_iter, True))
+        if settled > 3 and objective.has_unpenalised:
+            return Result(point, Status(n_iter, True, diverging=True))
     return Result(point, Status(limits.max_iter, settled > 0))
 
 
-def _is_long(objective: Objective, change: Array, limits: Limits) -> bool:
-    """In the tail of a logistic or log link, a few rows can still be moving far while they hardly count."""
+def _largest_move(objective: Objective, change: Array) -> float:
+    """Of a row's linear predictor; or 0 for the identity link, where that has units."""
     if objective.loss.is_identity:
-        return False
+        return 0.0
     change = change if objective.design.weights is None else change * (objective.weights > 0)[:, None]
-    return bool(max(change.max(), -change.min()) > max(10 * limits.tol**0.5, 0.1))
+    return float(max(change.max(), -change.min()))
 
 
 def _line_search(objective: Objective, point: Point, direction: Array, change: Array, slope: float) -> Point | None:

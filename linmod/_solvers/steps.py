@@ -14,13 +14,14 @@ from linmod._matrix import Matrix
 from linmod._solvers.conjugate import conjugate_gradients
 from linmod._solvers.descent import FREE_WORK, L2, SQUARES, Stopping
 from linmod._solvers.factors import damped_cholesky
-from linmod._solvers.newton import inner
+from linmod._solvers.newton import descent_slope, inner
 from linmod._solvers.objective import Objective, Point
 
 # Gains are relative to the objective, and a drift is a sum of their square roots.
 FAR_GAIN = 0.01  # above this, a Hessian from a sample of the rows will do
 NEAR_DRIFT, FAR_DRIFT = 0.06, 0.2  # how far a Hessian stays good, near the optimum and far from it
 FAST = 0.05  # an old Hessian must cut each gain to this share of the last
+_AS_GIVEN = np.array([2.0]), 0.5  # the alpha and L1 ratio at which the kernel takes the terms as they are
 
 
 def _gram(objective: Objective, weights: Array, sample: bool) -> Array:
@@ -70,7 +71,7 @@ def _inverse(objective: Objective, hessian: Array) -> Callable[[Array], Array]:
     return solve
 
 
-class CholeskyStep:
+class HessianStep:
     """A Hessian serves until the fit drifts from where it was made, or it stops giving fast convergence.
 
     Far from the optimum, a sample of the rows is enough to make it.
@@ -84,27 +85,37 @@ class CholeskyStep:
         """Use the Hessian of a problem whose solution is near."""
         self.hessian, self.gain, self.drift = hessian, 0.0, -NEAR_DRIFT
 
+    def _minimiser(self, objective: Objective, hessian: Array) -> Callable[[Point, Array, float], Array]:
+        """From a point, the gradient and the last gain, to the direction."""
+        raise NotImplementedError
+
     def __call__(self, objective: Objective, point: Point, gradient: Array, last_gain: float) -> Array:
         def direction() -> Array:
-            found = self.solve(-gradient)
-            self.gain = max(-inner(gradient, found), 0) / 2 / (abs(point.value) or 1)
+            found = self.minimiser(point, gradient, last_gain)
+            self.gain = max(-descent_slope(objective, point.theta, gradient, found), 0) / 2 / (abs(point.value) or 1)
             return found
 
         fresh, sample = last_gain == np.inf, objective.design.X.size > 200_000
         if self.hessian is not None:
             self.drift += self.gain**0.5
             if fresh:  # the penalty has changed
-                self.solve = _inverse(objective, self.hessian)
+                self.minimiser = self._minimiser(objective, self.hessian)
             found = direction()
             sample &= self.gain > FAR_GAIN
             if self.drift < (FAR_DRIFT if sample else NEAR_DRIFT) and (fresh or self.gain < FAST * last_gain):
                 return found
         self.hessian, self.drift = _hessian(objective, point, sample), NEAR_DRIFT * sample
-        self.solve = _inverse(objective, self.hessian)
+        self.minimiser = self._minimiser(objective, self.hessian)
         found = direction()
         if sample and self.gain < FAR_GAIN / 100:  # a sample must not decide that this is the end
             return self(objective, point, gradient, 0.0)
         return found
+
+
+class CholeskyStep(HessianStep):
+    def _minimiser(self, objective: Objective, hessian: Array) -> Callable[[Point, Array, float], Array]:
+        solve = _inverse(objective, hessian)
+        return lambda point, gradient, last_gain: solve(-gradient)
 
 
 class ConjugateStep:
@@ -155,20 +166,26 @@ def _accuracy(last_gain: float) -> float:
     return min(max(last_gain, 1e-7), 0.01)
 
 
-class GramDescentStep:
+class GramDescentStep(HessianStep):
     """Proximal Newton: the elastic net's kernel on the Hessian, with the intercept as an unpenalised coordinate."""
 
-    def __call__(self, objective: Objective, point: Point, gradient: Array, last_gain: float) -> Array:
-        k, theta = point.theta.shape[1], point.theta.reshape(-1, 1)
-        hessian, terms = _hessian(objective, point), objective.terms.repeat(k, 1)
+    def _minimiser(self, objective: Objective, hessian: Array) -> Callable[[Point, Array, float], Array]:
+        k, factor = objective.loss.outputs, _backend.cd.Factor()
+        terms, allowance = objective.terms.repeat(k, 1), FREE_WORK + len(hessian) ** 3 / 4
         terms[SQUARES] = hessian.diagonal() * objective.free.repeat(k)
-        fitted = hessian @ theta
-        target = fitted - (gradient - objective.l2 * point.theta).reshape(-1, 1)
-        squares = max(inner(theta, 2 * target - fitted), 0) + 2 * abs(point.value)  # as if the loss were the residual
-        stopping = Stopping(1e-2 * _accuracy(last_gain), 1000, allowance=FREE_WORK + len(hessian) ** 3 / 4)
-        solver = _backend.cd.Solver(Matrix(hessian), terms, 1, stopping, factor=_backend.cd.Factor())
-        solution = solver.follow(target.T, squares, np.array([2.0]), 0.5, theta)[0][0]
-        return (solution - theta).reshape(-1, k)
+
+        def direction(point: Point, gradient: Array, last_gain: float) -> Array:
+            theta = point.theta.reshape(-1, 1)
+            fitted = hessian @ theta
+            target = fitted - (gradient - objective.l2 * point.theta).reshape(-1, 1)
+            squares = max(inner(theta, 2 * target - fitted), 0) + 2 * abs(
+                point.value
+            )  # as if the loss were the residual
+            stopping = Stopping(1e-2 * _accuracy(last_gain), 1000, allowance=allowance)
+            solver = _backend.cd.Solver(Matrix(hessian), terms, 1, stopping, factor=factor)
+            return (solver.follow(target.T, squares, *_AS_GIVEN, theta)[0][0] - theta).reshape(-1, k)
+
+        return direction
 
 
 class DescentStep:
@@ -217,5 +234,5 @@ def _descend(
     solver = _backend.cd.Solver(
         design.X, terms, 1, Stopping(0, 500, rough=rough), weights=design.weights, total_weight=design.total_weight
     )
-    coef = solver.follow(target[None], 0, np.array([2.0]), 0.5, theta[:-1, None].copy())[0][0, :, 0]
+    coef = solver.follow(target[None], 0, *_AS_GIVEN, theta[:-1, None].copy())[0][0, :, 0]
     return np.append(coef, level - inner(design.centre - objective.design.centre, coef))
