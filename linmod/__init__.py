@@ -18,6 +18,8 @@ _NAMES = {
     "_estimators.polynomial": "PolynomialFeatures",
     "_estimators.logistic": "LogisticRegression LogisticRegressionCV",
     "_estimators.glm": "GammaRegressor NegativeBinomialRegressor PoissonRegressor TweedieRegressor",
+    "_estimators.sgd": "SGDClassifier SGDOneClassSVM SGDRegressor Perceptron PassiveAggressiveClassifier "
+    "PassiveAggressiveRegressor",
 }
 _HOMES = {name: module for module, names in _NAMES.items() for name in names.split()}
 

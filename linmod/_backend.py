@@ -27,6 +27,8 @@ _MODULES = {
     "polynomial": f"linmod._polynomial_{LEVEL}",
     "losses": f"linmod._losses_{LEVEL}",
     "special": "scipy.special",
+    "sgd": f"linmod._sgd_fast_{LEVEL}",
+    "sag": f"linmod._sag_{LEVEL}",
     "qr": "linmod._qr",
     "optimize": "scipy.optimize",
     "sparse_linalg": "scipy.sparse.linalg",

@@ -20,7 +20,7 @@ def spams(function: str, X: np.ndarray, Y: np.ndarray, **options: Any) -> np.nda
 
 
 def lars(X: np.ndarray, y: np.ndarray, share: float) -> Job:
-    X = normalised(X)
+    X, y = normalised(X), y * len(y)  # scikit-learn stops short of small alphas
     alpha = share * top_alpha(X, y)
 
     def fit(library: Any, tol: float, **options: Any) -> Any:

@@ -38,25 +38,29 @@ def encode(y: Array) -> Labels:
         raise ValueError("Unknown label type: y mixes types that cannot be ordered, or has missing labels.") from None
 
 
-def with_class_weights(class_weight: Any, labels: Labels, weights: Array | None) -> Array | None:
-    """The rows' weights times their classes'."""
+def class_factors(class_weight: Any, labels: Labels, weights: Array | None) -> Array | None:
+    """The weight of each class."""
     if class_weight is None:
-        return weights
+        return None
     if class_weight == "balanced":
         totals = np.bincount(labels.codes, weights, len(labels.classes))
-        factors = totals.sum() / np.count_nonzero(totals) / np.where(totals > 0, totals, np.inf)
-    else:
-        classes = labels.classes.tolist()
-        if (missing := [c for c in classes if c not in class_weight]) and not class_weight.keys() <= set(classes):
-            raise ValueError(f"The classes, {missing}, are not in class_weight, whose keys are not all classes of y.")
-        for label, factor in class_weight.items():
-            if not number(0).accepts(factor):
-                raise ValueError(f"class_weight[{label!r}] must be a non-negative number, not {factor!r}.")
-        factors = np.array([class_weight.get(c, 1.0) for c in classes], float)
-    combined = factors[labels.codes] if weights is None else factors[labels.codes] * weights
-    if not combined.any():
+        return totals.sum() / np.count_nonzero(totals) / np.where(totals > 0, totals, np.inf)
+    classes = labels.classes.tolist()
+    if (missing := [c for c in classes if c not in class_weight]) and not class_weight.keys() <= set(classes):
+        raise ValueError(f"The classes, {missing}, are not in class_weight, whose keys are not all classes of y.")
+    for label, factor in class_weight.items():
+        if not number(0).accepts(factor):
+            raise ValueError(f"class_weight[{label!r}] must be a non-negative number, not {factor!r}.")
+    factors = np.array([class_weight.get(c, 1.0) for c in classes], float)
+    if not (factors[labels.codes] * (1 if weights is None else weights)).any():
         raise ValueError("class_weight and sample_weight leave no row with a non-zero weight.")
-    return combined
+    return factors
+
+
+def with_class_weights(class_weight: Any, labels: Labels, weights: Array | None) -> Array | None:
+    """The rows' weights times their classes'."""
+    factors = class_factors(class_weight, labels, weights)
+    return weights if factors is None else factors[labels.codes] * (1 if weights is None else weights)
 
 
 def as_labels(y: Input, n_samples: int) -> Array:
@@ -88,8 +92,8 @@ class Sparsifiable(LinearModel):
     def densify(self) -> Self:
         """Hold `coef_` as an array."""
         self._check_fitted()
-        if is_sparse(coef := vars(self)["coef_"]):
-            vars(self)["coef_"] = coef.toarray()
+        if is_sparse(coef := vars(self).get("coef_", self.coef_)):
+            vars(self)["coef_"] = coef.toarray()[0] if self._estimator_type != "classifier" else coef.toarray()
         return self
 
 

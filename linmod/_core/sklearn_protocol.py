@@ -25,7 +25,8 @@ class SklearnProtocol:
             raise ValueError(
                 f"Invalid parameter {name!r} for estimator {self}. Valid parameters are: {sorted(self._defaults)}."
             )
-        vars(self).update(params)
+        for name, value in params.items():
+            setattr(self, name, value)
         return self
 
     def __repr__(self) -> str:
@@ -50,7 +51,7 @@ class SklearnProtocol:
 
         return Tags(
             estimator_type=self._estimator_type,
-            target_tags=TargetTags(required=self._estimator_type is not None),
+            target_tags=TargetTags(required=self._estimator_type in ("classifier", "regressor")),
             input_tags=InputTags(sparse=self._accepts_sparse),
         )
 
@@ -65,7 +66,7 @@ class SklearnProtocol:
         from sklearn.utils.metadata_routing import MetadataRequest, get_routing_for_object
 
         request = MetadataRequest(owner=type(self).__name__)
-        for method in ("fit", "predict", "score"):
+        for method in ("fit", "partial_fit", "predict", "score"):
             for name, alias in self._metadata(method).items():
                 getattr(request, method).add_request(param=name, alias=alias)
         if hasattr(splitter := getattr(self, "cv", None), "get_metadata_routing"):
@@ -86,6 +87,10 @@ class SklearnProtocol:
     def set_fit_request(self, **requests: bool | str | None) -> Self:
         """Say which metadata scikit-learn's routers should pass to `fit`."""
         return self._request("fit", requests)
+
+    def set_partial_fit_request(self, **requests: bool | str | None) -> Self:
+        """Say which metadata scikit-learn's routers should pass to `partial_fit`."""
+        return self._request("partial_fit", requests)
 
     def set_predict_request(self, **requests: bool | str | None) -> Self:
         """Say which metadata scikit-learn's routers should pass to `predict`."""

@@ -166,11 +166,16 @@ def _shift_columns(X: Any, columns: Array, means: Array, weights: Array | None) 
     values = X[:, columns].toarray()
     candidates = values if weights is None else values[weights > 0]
     origin = candidates[np.abs(candidates - means).argmin(0), np.arange(len(columns))]
+    return origin, shift_sparse(X, columns, origin)
+
+
+def shift_sparse(X: Any, columns: Array, shifts: Array) -> Any:
+    """A copy of sparse X with a number taken from each of some columns."""
     n = X.shape[0]
-    parts = np.tile(origin, n), np.tile(columns, n), np.arange(n + 1) * len(columns)
+    parts = np.tile(shifts, n), np.tile(columns, n), np.arange(n + 1) * len(columns)
     shifted = X - _backend.sparse.csr_array(parts, X.shape)
     shifted.sort_indices()
-    return origin, shifted
+    return shifted
 
 
 def centre_targets(Y: Array, weights: Array | None, centred: bool) -> tuple[Array, Array, Array]:

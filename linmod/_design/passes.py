@@ -127,3 +127,10 @@ def stored_by(X: Matrix, column: bool) -> Matrix:
     parallel(lambda part: kernels.transpose(X, *part[1], ends[part[0]], values, indices), parts, len(parts))
     layout = _backend.sparse.csc_array if column else _backend.sparse.csr_array
     return Matrix(layout((values, indices, starts), X.shape))
+
+
+def by_row(X: Matrix) -> Matrix:
+    """X with its shift, stored by row. That copies it if it is not."""
+    if not X.by_column:
+        return X
+    return (stored_by(X, column=False) if X.sparse else Matrix(X.source.copy("C"), by_column=False)).minus(X.shift)

@@ -25,6 +25,7 @@ from linmod._core.params import (
     RandomState,
     WarmStart,
     as_sequence,
+    draw_seed,
     integer,
     number,
     one_of,
@@ -37,7 +38,7 @@ from linmod._estimators.generalized import _Generalized, parameter_attributes
 from linmod._matrix import Matrix
 from linmod._solvers.glm import SOLVERS, Fitter, Guide, design_for
 from linmod._solvers.losses import Loss
-from linmod._solvers.objective import Objective, Status
+from linmod._solvers.objective import Limits, Objective, Status
 
 _POSITIVE = number(0, above=True) | INFINITY
 PenaltyName = Annotated[
@@ -58,7 +59,7 @@ class _Solved(NamedTuple):
 class _Logistic(_Generalized, Sparsifiable, Classifier):
     solver: Annotated[
         str,
-        one_of(*SOLVERS, "liblinear")(
+        one_of(*SOLVERS, "sag", "saga", "liblinear")(
             "The method. 'auto' picks a Newton method, and takes any penalty. 'liblinear' is that library's objective."
         ),
     ] = "auto"
@@ -72,6 +73,9 @@ class _Logistic(_Generalized, Sparsifiable, Classifier):
     ] = 1
     dual: Annotated[bool, BOOL("For 'liblinear'. Its dual has the same optimum, which is found the same way.")] = False
     random_state: RandomState = None
+
+    def _limits(self) -> Limits:
+        return Limits(self.tol, self.max_iter, draw_seed(self.random_state) if self.solver in ("sag", "saga") else 0)
 
     def _l1_ratios(self, ratios: Array | None, name: str) -> Array:
         """Reconcile `penalty` with the L1 ratios, which are None if not given."""
@@ -96,7 +100,7 @@ class _Logistic(_Generalized, Sparsifiable, Classifier):
         X, k, penalty, intercept = data.X, len(labels.classes), self._penalty(data), self.fit_intercept
         if scaled := self.solver == "liblinear" and intercept:
             X, penalty, intercept = _with_constant(X, self.intercept_scaling), penalty.with_column(X.shape[1]), False
-        design = design_for(X, with_class_weights(self.class_weight, labels, data.weights), intercept, l1_ratio > 0)
+        design = design_for(X, with_class_weights(self.class_weight, labels, data.weights), intercept, l1_ratio > 0 and self.solver != "saga")
         if one_vs_rest := self._one_vs_rest(k):
             targets, loss = [labels.codes == c for c in range(k)], Loss("logistic")
         else:

@@ -10,6 +10,8 @@ _BY_COLUMN = NONE | REAL | ARRAY | DICT
 _FORMS = "A number, an array, or a dict by column name or index."
 
 Alpha = Annotated[float, number(0)("The strength of the penalty.")]
+LowerBounds = Annotated[Any, _BY_COLUMN(f"The least value of each coefficient. {_FORMS}")]
+UpperBounds = Annotated[Any, _BY_COLUMN(f"The greatest value of each coefficient. {_FORMS}")]
 L1Ratio = Annotated[float, number(0, 1)("The L1 share of the penalty: 1 is the lasso, and 0 is ridge.")]
 
 
@@ -24,8 +26,8 @@ class _PerColumnPenalty(Declared):
     standardize: Annotated[
         bool, BOOL("Penalise as if each column had unit weighted standard deviation. coef_ stays in X's units.")
     ] = False
-    lower_bounds: Annotated[Any, _BY_COLUMN(f"The least value of each coefficient. {_FORMS}")] = None
-    upper_bounds: Annotated[Any, _BY_COLUMN(f"The greatest value of each coefficient. {_FORMS}")] = None
+    lower_bounds: LowerBounds = None
+    upper_bounds: UpperBounds = None
 
     def _penalty(self, data: Data) -> Penalty:
         return make_penalty(

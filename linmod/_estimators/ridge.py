@@ -9,7 +9,7 @@ from linmod._core.base import Data
 from linmod._core.classifier import Classifier, ClassWeight, as_labels, encode, with_class_weights
 from linmod._core.inputs import as_floats
 from linmod._core.linear import LinearModel, Regressor, as_vector, linear_attributes
-from linmod._core.params import ARRAY, NONE, CopyX, Positive, RandomState, integer, number, one_of
+from linmod._core.params import ARRAY, NONE, CopyX, Positive, RandomState, draw_seed, integer, number, one_of
 from linmod._core.threads import serial_blas
 from linmod._core.typing import Array, Fitted, Input
 from linmod._solvers.direct import LeastSquares
@@ -67,7 +67,7 @@ class _Ridge(LinearModel):
     tol: Annotated[float, number(0)("The relative accuracy of an iterative solver.")] = 1e-4
     solver: Annotated[
         str,
-        one_of("auto", "cholesky", "svd", "sparse_cg", "lsqr", "lbfgs")(
+        one_of("auto", "cholesky", "svd", "sparse_cg", "lsqr", "sag", "saga", "lbfgs")(
             "The method. 'auto' factorises, unless conjugate gradients cost less. 'lbfgs' is for `positive`."
         ),
     ] = "auto"
@@ -90,7 +90,7 @@ class _Ridge(LinearModel):
             raise ValueError(f"alpha must be finite and non-negative, not {self.alpha}.")
         problem = LeastSquares(data)
         fits = solve_ridge(
-            problem, alphas.repeat(k // len(alphas)), self.solver, self.positive, Limits(self.tol, self.max_iter)
+            problem, alphas.repeat(k // len(alphas)), self.solver, self.positive, Limits(self.tol, self.max_iter, draw_seed(self.random_state) if self.solver in ("sag", "saga") else 0)
         )
         n_iter = None if self.solver in ("cholesky", "svd") else np.array([max(fit.n_iter, 1) for fit in fits])
         return fitted_ridge(self, data, problem, fits, k == 1) | {"n_iter_": n_iter, "solver_": fits[0].solver}

@@ -3,7 +3,7 @@
 
 from cython cimport floating
 
-from linmod._primitives.simd cimport LANES, add_lanes, load, splat, store, vec
+from linmod._primitives.simd cimport LANES, add_lanes, load, prefetch, splat, store, vec
 
 
 cdef struct Lines:
@@ -140,3 +140,35 @@ cdef inline double dense_axpy_dot(Line x, double a, const double* weights, doubl
         rest += v[i] * entry(y, i)
         i += 1
     return add_lanes(low + high) + rest
+
+
+cdef inline double line_squares(Line x) noexcept nogil:
+    """The sum of squares of the values: shifted if dense, and as stored if sparse."""
+    cdef vec total = splat(0)
+    cdef double rest = 0
+    cdef Py_ssize_t i = 0
+    if x.indices:
+        x.shift, x.shifts = 0, NULL
+    while i + LANES <= x.size:
+        total += entries(x, i) * entries(x, i)
+        i += LANES
+    for i in range(i, x.size):
+        rest += entry(x, i) * entry(x, i)
+    return add_lanes(total) + rest
+
+
+cdef inline void prefetch_line(
+    const Lines* X, Py_ssize_t soon, Py_ssize_t later, const double* y, const double* weights
+) noexcept nogil:
+    """For rows in a random order: fetch the start of one that is needed `soon`, and where a `later` one lies."""
+    cdef Line x = line_of(X, soon)
+    cdef Py_ssize_t i
+    for i in range(min(x.size * (4 if x.single else 8) // 64 + 1, 32)):
+        prefetch(x.values + 64 * i)
+    if X.starts:
+        for i in range(min(x.size // 16 + 1, 16)):
+            prefetch(x.indices + 16 * i)
+        prefetch(X.starts + later)
+    prefetch(y + later)
+    if weights:
+        prefetch(weights + later)

@@ -49,3 +49,29 @@ cdef inline Local negative_binomial(double y, double z, double dispersion) noexc
     cdef double mean = exp(z), share = 1 / (1 + dispersion * mean)
     cdef double value = (y + 1 / dispersion) * log1p(dispersion * mean) - y * z
     return Local(value, (mean - y) * share, mean * share * share * (1 + dispersion * y))
+
+
+# The losses of the stochastic solvers. Those on margins take y = -1 or 1, and none gives a curvature that varies.
+
+cdef inline Local hinge(double y, double z, double threshold) noexcept nogil:
+    return Local(max(threshold - y * z, 0), -y if y * z <= threshold else 0, 0)
+
+
+cdef inline Local squared_hinge(double y, double z) noexcept nogil:
+    cdef double lack = max(1 - y * z, 0)
+    return Local(lack * lack, -2 * y * lack, 2)
+
+
+cdef inline Local modified_huber(double y, double z) noexcept nogil:
+    cdef double lack = max(1 - y * z, 0)
+    return Local(lack * lack, -2 * y * lack, 0) if lack <= 2 else Local(-4 * y * z, -4 * y, 0)
+
+
+cdef inline Local huber(double y, double z, double width) noexcept nogil:
+    cdef double slope = min(max(z - y, -width), width)
+    return Local(slope * (z - y - slope / 2), slope, 0)
+
+
+cdef inline Local insensitive(double y, double z, double width, bint square) noexcept nogil:
+    cdef double excess = max(fabs(z - y) - width, 0), side = 1 if z > y else -1
+    return Local(excess * excess, 2 * excess * side, 2) if square else Local(excess, side if excess else 0, 0)

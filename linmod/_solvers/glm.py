@@ -17,6 +17,7 @@ from linmod._solvers.factors import solve_upper
 from linmod._solvers.newton import Step, inner, minimise
 from linmod._solvers.objective import Limits, Objective, Point, Result, Status
 from linmod._solvers.problems import MAX_GRAM
+from linmod._solvers.sag import average_gradient
 from linmod._solvers.screening import NEAR, NEARER
 from linmod._solvers.steps import CholeskyStep, ConjugateStep, DescentStep, GramDescentStep
 from linmod._solvers.working_set import strongest
@@ -71,7 +72,7 @@ class Fitter:
         """Minimise under this penalty, from the last solution unless a start was given."""
         objective = self.objective
         objective.penalise(l1, l2)
-        if self.solver in ("newton-cholesky", "newton-cg", "lbfgs") and objective.l1[objective.free].any():
+        if self.solver in ("newton-cholesky", "newton-cg", "lbfgs", "sag") and objective.l1[objective.free].any():
             raise ValueError(f"Solver {self.solver} supports only 'l2' or None penalties. Use solver='auto' for L1.")
         if self.solver in self.steps and objective.bounded:
             raise ValueError(f"Solver {self.solver} does not support bounds. Use solver='auto'.")
@@ -86,6 +87,8 @@ class Fitter:
             point = objective.start(self.theta)
         if self.method in self.steps:
             result = minimise(objective, self.steps[self.method], point, self.limits)
+        elif self.method in ("sag", "saga"):
+            result = average_gradient(objective, point, self.limits, unbiased=self.method == "saga")
         elif self.method in ("lbfgs", "proximal"):
             result = getattr(first_order, self.method)(objective, point, self.limits)
         elif self.method == "newton-cd-gram" and point.theta.size <= 200:

@@ -39,6 +39,7 @@ class Limits(NamedTuple):
 
     tol: float
     max_iter: int
+    seed: int = 0  # for the stochastic solvers
 
 
 class Objective:

@@ -1,6 +1,7 @@
 """Ridge regression, |y - X w|² + alpha |w|², by whichever method suits the problem or was asked for."""
 
 from collections.abc import Callable
+from functools import partial
 from itertools import count
 from typing import NamedTuple
 
@@ -14,8 +15,12 @@ from linmod._solvers.descent import CONVERGED, N_ITER, Stopping
 from linmod._solvers.direct import ACCURATE, LeastSquares
 from linmod._solvers.elastic_net import solve_each
 from linmod._solvers.factors import cholesky
+from linmod._solvers.losses import Loss
+from linmod._solvers.objective import Limits as Epochs
+from linmod._solvers.objective import Objective, Result
 from linmod._solvers.penalty import Penalty
 from linmod._solvers.problems import MAX_GRAM, DesignProblem, Problem
+from linmod._solvers.sag import average_gradient
 from linmod._solvers.spectrum import Spectrum
 
 
@@ -29,6 +34,7 @@ class Fit(NamedTuple):
 class Limits(NamedTuple):
     tol: float
     max_iter: int | None = None
+    seed: int = 0
 
 
 def solve_ridge(problem: LeastSquares, alphas: Array, solver: str, positive: bool, limits: Limits) -> list[Fit]:
@@ -179,6 +185,17 @@ def _by_lbfgs(problem: LeastSquares, alpha: float, targets: Array, limits: Limit
     return _each_scaled(problem, alpha, targets, "lbfgs", solve)
 
 
+def _by_average_gradient(problem: LeastSquares, alpha: float, targets: Array, limits: Limits, name: str) -> Fit:
+    def solve(y: Array) -> Result:
+        objective = Objective(problem.design, y.copy(), Loss("squared"), Penalty(), problem.centred)
+        objective.penalise(0, alpha)
+        return average_gradient(objective, objective.start(), Epochs(limits.tol, limits.max_iter or 1000, limits.seed), name == "saga")
+
+    points, statuses = zip(*map(solve, problem.centred_targets(targets).T), strict=True)
+    coef = np.hstack([point.theta[:-1] for point in points])
+    return Fit(coef, name, max(status.n_iter for status in statuses), all(status.converged for status in statuses))
+
+
 def _positive(problem: LeastSquares, alpha: float, targets: Array, limits: Limits) -> Fit:
     """By the elastic net's active-set steps, or where those would lose digits by NNLS on the root."""
     p, stopping = problem.X.shape[1], Stopping(limits.tol**2, limits.max_iter or 10_000)
@@ -204,4 +221,5 @@ def _positive(problem: LeastSquares, alpha: float, targets: Array, limits: Limit
     return Fit(coefs[:, :, 0].T, "active-set", int(outcomes[:, N_ITER].max()), bool(outcomes[:, CONVERGED].all()))
 
 
-_METHODS = {"auto": _automatic, "cholesky": _by_cholesky, "sparse_cg": _by_cg, "lsqr": _by_lsqr}
+_METHODS: dict[str, Callable[..., Fit]] = {"auto": _automatic, "cholesky": _by_cholesky, "sparse_cg": _by_cg, "lsqr": _by_lsqr}
+_METHODS |= {name: partial(_by_average_gradient, name=name) for name in ("sag", "saga")}

@@ -1,0 +1,89 @@
+"""The state of a model that learns one row at a time, and how it is read and replaced safely."""
+
+import threading
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from linmod._core.typing import Array
+
+# The columns of `outputs`, as in the kernel.
+SCALE, LAG, BIAS, BIAS_SUM, AVERAGED, T, PACE, LABEL, POSITIVE_WEIGHT, LOSS, L1_OWED, L2_OWED = range(12)
+
+
+class State(NamedTuple):
+    """See `_sgd_fast`. `weights` and `debts` are features x outputs."""
+
+    weights: Array
+    debts: Array | None
+    outputs: Array
+
+    @classmethod
+    def of(cls, coef: Array, bias: Array, t: float = 1) -> "State":
+        outputs = np.zeros((coef.shape[1], 12))
+        outputs[:, SCALE], outputs[:, BIAS], outputs[:, T] = 1, bias, t
+        return cls(coef, None, outputs)
+
+    def part(self, features: Array | slice, outputs: slice, order: Any) -> "State":
+        """A copy."""
+        weights, debts = (None if A is None else np.array(A[features, outputs], order=order) for A in self[:2])
+        return State(weights, debts, self.outputs[outputs].copy())  # type: ignore[arg-type]
+
+    def parameters(self, averaged: bool = True) -> tuple[Array, Array]:
+        """The coefficients and biases: the mean of the iterates, once there is one."""
+        outputs, count = self.outputs, self.outputs[:, AVERAGED]
+        coef, bias = self.weights * outputs[:, SCALE], outputs[:, BIAS].copy()
+        if self.debts is None or not averaged or not count.any():
+            return coef, bias
+        mean = (self.weights * outputs[:, LAG] - self.debts) / np.maximum(count, 1)
+        return np.where(count > 0, mean, coef), np.where(count > 0, outputs[:, BIAS_SUM] / np.maximum(count, 1), bias)
+
+
+class Units(NamedTuple):
+    """The model learns on (X - shift) / scale, with its learning rate times `damping`."""
+
+    shift: Array
+    scale: Array
+    damping: float
+
+    def outward(self, coef: Array, bias: Array) -> tuple[Array, Array]:
+        coef = coef / self.scale[:, None]
+        return coef, bias - np.einsum("p,pk->k", self.shift, coef)
+
+    def inward(self, coef: Array, bias: Array) -> tuple[Array, Array]:
+        return coef * self.scale[:, None], bias + np.einsum("p,pk->k", self.shift, coef)
+
+
+class OnlineModel:
+    """Learning works on a copy of what it touches, and commits that under `lock`. One learner at a time holds `turn`."""
+
+    def __init__(self, state: State, units: Units | None, dtype: Any) -> None:
+        self.state, self.units, self.dtype = state, units, dtype
+        self.lock, self.turn = threading.RLock(), threading.Lock()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        with self.lock:
+            return OnlineModel, (self.state.part(slice(None), slice(None), "K"), self.units, self.dtype)
+
+    def parameters(self, features: Array | slice = slice(None)) -> tuple[Array, Array]:
+        """The coefficients (outputs x features) and intercepts in X's units. Some features only if `units` is None."""
+        with self.lock:
+            weights, debts, outputs = self.state
+            coef, bias = State(weights[features], None if debts is None else debts[features], outputs).parameters()
+        coef, bias = self.units.outward(coef, bias) if self.units else (coef, bias)
+        return np.ascontiguousarray(coef.T, self.dtype), bias.astype(self.dtype)
+
+    def commit(self, part: State, features: Array | None) -> None:
+        """With `features`, `part` has their rows and then one that began as a weight of 1 and was never touched."""
+        with self.lock:
+            if features is None:
+                self.state = part
+                return
+            weights, debts, outputs = self.state
+            if (part.weights[-1] != 1).any():  # the scale was folded in, which is rare
+                if debts is not None and part.debts is not None:
+                    debts += weights * part.debts[-1]
+                weights *= part.weights[-1]
+            weights[features], outputs[:] = part.weights[:-1], part.outputs
+            if debts is not None and part.debts is not None:
+                debts[features] = part.debts[:-1]

@@ -1,0 +1,167 @@
+"""Epochs of stochastic gradient descent, and the change of units that keeps them stable."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from linmod import _backend
+from linmod._core.inputs import check_finite
+from linmod._core.threads import parallel, spans, threads_for
+from linmod._core.typing import Array
+from linmod._design.design import Design, shift_sparse
+from linmod._matrix import Matrix
+from linmod._solvers.online import L1_OWED, LOSS, PACE, State, T, Units
+
+CURVATURES = {"squared_error": 1, "squared_hinge": 2, "squared_epsilon_insensitive": 2}  # of the unbounded losses
+
+
+class Rule(NamedTuple):
+    """The kernel's settings. `alpha` sets the "optimal" schedule, and `l1` and `l2` the penalty."""
+
+    loss: str
+    schedule: str
+    eta0: float
+    alpha: float = 0.0
+    l1: float = 0.0
+    l2: float = 0.0
+    epsilon: float = 0.1
+    power_t: float = 0.5
+    average: int = 0
+    intercept: bool = True
+    classifies: bool = False
+    one_class: bool = False
+    batch_size: int = 1
+    l1_update: str = "cumulative"
+    period: int = 1
+    threshold: float = np.inf
+    damping: float = 1.0
+
+    def rate(self, t: float) -> float:
+        if self.schedule == "optimal":
+            return 1 / (self.alpha**0.25 + self.alpha * (t - 1))
+        return self.eta0 / t**self.power_t if self.schedule == "invscaling" else self.eta0
+
+
+class Epochs(NamedTuple):
+    """With a `tol`, an output stops after `patience` epochs that fail to beat its best by that. A `seed` shuffles."""
+
+    most: int
+    tol: float | None
+    patience: int
+    seed: int | None
+
+
+class Examples(NamedTuple):
+    X: Matrix  # stored by row
+    y: Array
+    weights: Array | None
+    rows: Array  # those to learn from
+
+
+def choose_units(X: Matrix, weights: Array | None, rule: Rule) -> Units | None:
+    """None where the plain rule is sound: it neither overshoots after an epoch, nor meets a huge column."""
+    n = X.shape[0]
+    if rule.schedule.startswith("pa") or rule.loss == "perceptron" or rule.one_class or n < 10:
+        return None
+    rate, curvature = rule.rate(n / rule.batch_size), CURVATURES.get(rule.loss, 0)
+    # A sample is enough to clear most data.
+    for rows in (X.source[:: n // 2000] if n >= 8000 else None, X.source):
+        if rows is None:
+            continue
+        design = Design(Matrix(rows), weights if rows is X.source else None, False) if rows is X.source or _is_finite(rows) else None
+        squares = np.array([np.inf]) if design is None else design.squares / design.total_weight
+        margin = 1 if rows is X.source else 4
+        overshoots = margin * rate * curvature * max(squares.sum() / rule.batch_size, squares.max()) > 1
+        if not overshoots and margin * squares.max() <= max(1000, 1 / rate):
+            return None
+    assert design is not None
+    shifted = (design.mean**2 > design.variance) | (not X.sparse) if rule.intercept else False
+    shift = np.where(shifted, design.mean, 0)
+    scale = np.sqrt(np.where(shifted, design.variance, squares))
+    if X.sparse:  # by the size of the entries, or a rare column would become huge
+        scale = np.where(shifted, scale, scale * np.sqrt(n / np.maximum(np.bincount(X.source.indices, minlength=len(scale)), 1)))
+    scale[scale == 0] = 1
+    size = (np.where(shifted, design.variance, squares) / scale**2).sum() + rule.intercept
+    # Once scaled, a step should take a small share of a row's error; for a bounded loss, of a unit margin.
+    return Units(shift, scale, min(1, 0.1 * rule.batch_size**0.5 / (rate * (curvature or 0.25) * size or 1)))
+
+
+def _is_finite(rows: Any) -> bool:
+    return bool(np.isfinite(rows.data if hasattr(rows, "nnz") else rows).all())
+
+
+def in_units(X: Matrix, units: Units) -> Matrix:
+    """A copy, stored by row."""
+    check_finite(X.source, "X")
+    if not X.sparse:
+        values = np.subtract(X.source, units.shift, order="C")
+        values /= units.scale
+        return Matrix(values, by_column=False)
+    columns = np.flatnonzero(units.shift)
+    values = shift_sparse(X.source, columns, units.shift[columns]).tocsr().astype(float)
+    values.data /= units.scale[values.indices]
+    return Matrix(values)
+
+
+def train(
+    state: State,
+    examples: Examples,
+    rule: Rule,
+    terms: Array | None,
+    epochs: Epochs,
+    validate: Callable[[State], Array] | None = None,
+    advance: Callable[[int], object] = lambda count: None,
+) -> tuple[State, int, bool]:
+    """Return a new state, the most epochs that an output took, and whether all stopped by `tol`.
+
+    Outputs are independent and see the same order of rows, so sharing them between threads changes nothing.
+    `validate` gives each output's score, to be maximised in place of the training objective.
+    """
+    X, k, order = examples.X, len(state.outputs), "C" if examples.X.sparse else "F"
+
+    def run(span: tuple[int, int]) -> tuple[State, int, bool]:
+        part = state.part(slice(None), slice(*span), order)
+        outputs, rows, seed = part.outputs, examples.rows.copy(), epochs.seed
+        outputs[:, PACE], outputs[:, L1_OWED:] = 1, 0
+        trainer = _backend.sgd.Trainer(rule, *part, terms)
+        total = len(rows) if examples.weights is None else examples.weights[rows].sum()
+        best, stalled, first = np.full(len(outputs), np.inf), np.zeros(len(outputs)), None
+        for n_iter in range(1, epochs.most + 1):  # noqa: B007
+            outputs[:, LOSS], seed = 0, seed if seed is None else _backend.sgd.shuffled(rows, seed)
+            trainer.epoch(X, examples.y, examples.weights, rows)
+            first = outputs[:, LOSS].copy() if first is None else first
+            grown = rule.batch_size > 1 and rule.loss in CURVATURES and (outputs[:, LOSS] > 1e4 * first).any()
+            if grown or not np.isfinite(outputs).all():
+                raise FloatingPointError(n_iter)
+            if not span[0]:
+                advance(1)
+            if epochs.tol is None:
+                continue
+            value = -validate(part) if validate else outputs[:, LOSS] / (total or 1) + _penalty(part, rule, terms)
+            stalled, best = np.where(value > best - epochs.tol, stalled + 1, 0), np.minimum(best, value)
+            if (done := stalled >= epochs.patience).any():
+                slower = (rule.schedule == "adaptive") & (rule.eta0 * outputs[:, PACE] > 1e-6)
+                outputs[done, PACE], stalled[done] = (slower * outputs[:, PACE] / 5)[done], 0
+                if not outputs[:, PACE].any():
+                    break
+        if not np.isfinite(np.einsum("pk,pk", part.weights, part.weights)):
+            raise FloatingPointError(n_iter)
+        return part, n_iter, not outputs[:, PACE].any()
+
+    threads = threads_for(X.size * k * epochs.most) if k > 1 else 1
+    parts, n_iters, stopped = zip(*parallel(run, spans(k, threads), threads), strict=True)
+    if len(parts) > 1:
+        weights, debts, outputs = zip(*parts, strict=True)
+        joined = State(np.hstack(weights), None if debts[0] is None else np.hstack(debts), np.vstack(outputs))
+        joined.outputs[:, T] = joined.outputs[:, T].max()
+    return joined if len(parts) > 1 else parts[0], max(n_iters), all(stopped)
+
+
+def _penalty(state: State, rule: Rule, terms: Array | None) -> Array | float:
+    if not rule.l1 and not rule.l2:
+        return 0.0
+    coef, bias = state.parameters(averaged=False)
+    l1, l2 = (1, 1) if terms is None else terms[:2, :, None]
+    rows = np.ascontiguousarray((rule.l1 * l1 * np.abs(coef) + rule.l2 / 2 * l2 * coef**2).T)
+    return rows.sum(1) + rule.one_class * rule.l2 * bias
