@@ -143,8 +143,8 @@ cdef class Trainer:
         while first < n:
             count, rate = min(self.batch, n - first), self.rate(t)
             for i in range(first, first + count):
-                if i + 8 < n:
-                    prefetch_line(X, order[i + 4], order[i + 8], y, weights)
+                if i + 12 < n:
+                    prefetch_line(X, order[i + 6], order[i + 12], y, weights)
                 x = line_of(X, order[i])
                 if x.indices and self.general:
                     self.penalise(x, False)
@@ -173,10 +173,12 @@ cdef class Trainer:
         return self.damping * self.eta0 / (sqrt(sqrt(t)) if self.power == 0.25 else pow(t, self.power))
 
     cdef inline Local local(self, double y, double z) noexcept nogil:
+        cdef Local row
         if self.loss <= PERCEPTRON:
             return hinge(y, z, self.loss == HINGE)
         if self.loss == LOG_LOSS:
-            return Local(logistic(y > 0, z).value, logistic(y > 0, z).slope, 0)
+            row = logistic(y > 0, z)
+            return Local(row.value, row.slope, 0)
         if self.loss == MODIFIED_HUBER:
             return modified_huber(y, z)
         if self.loss == SQUARED_HINGE:
@@ -208,7 +210,7 @@ cdef class Trainer:
             target = (1 if y == output.label else -1) if self.classifies else y
             share = weight * output.positive_weight if target > 0 else weight
             row = self.local(target, steps[c] * output.scale + output.bias)
-            output.loss += weight * row.value
+            output.loss += weight * row.value + 0 * steps[c]  # so that a NaN in x shows, whatever the loss
             length = rate * output.pace * share
             if row.slope and (row.curvature or self.schedule >= PA1):
                 squares = line_squares(x) if squares < 0 else squares

@@ -60,7 +60,13 @@ def by_hand(X, y, batch_size=1, l1_update="cumulative", period=1, threshold=np.i
     return np.mean(iterates[start - 1 :], 0) if start else iterates[-1]
 
 
-@given(st.sampled_from([1, 7, 60]), st.sampled_from(["cumulative", "truncated", "subgradient"]), st.booleans(), st.sampled_from([0, 1, 2]), seeds)
+@given(
+    st.sampled_from([1, 7, 60]),
+    st.sampled_from(["cumulative", "truncated", "subgradient"]),
+    st.booleans(),
+    st.sampled_from([0, 1, 2]),
+    seeds,
+)
 def test_update_rules(batch_size, l1_update, bounded, average, seed):
     (X, y), bounds = data(seed=seed), (-0.05, 0.1) if bounded else (-np.inf, np.inf)
     model = SGDRegressor(
@@ -69,7 +75,9 @@ def test_update_rules(batch_size, l1_update, bounded, average, seed):
     ).fit(X, y)  # fmt: skip
     want = by_hand(X, y, batch_size, l1_update, 3, 0.04, bounds, average)
     # With a table for each feature, the L2 shrinkage follows the step: a difference of order rate² alpha.
-    assert_allclose(np.r_[model.coef_, model.intercept_], want, atol=1e-12 if l1_update == "cumulative" and not bounded else 3e-3)
+    assert_allclose(
+        np.r_[model.coef_, model.intercept_], want, atol=1e-12 if l1_update == "cumulative" and not bounded else 3e-3
+    )
 
 
 @given(
@@ -99,7 +107,10 @@ def test_classifier_matches_scikit_learn(loss, penalty, schedule, classes, layou
     ("ours", "theirs"),
     [
         (SGDRegressor(), sk.SGDRegressor()),
-        (SGDRegressor(average=20, loss="squared_epsilon_insensitive"), sk.SGDRegressor(average=20, loss="squared_epsilon_insensitive")),
+        (
+            SGDRegressor(average=20, loss="squared_epsilon_insensitive"),
+            sk.SGDRegressor(average=20, loss="squared_epsilon_insensitive"),
+        ),
         (linmod.Perceptron(), sk.Perceptron()),
         (linmod.SGDOneClassSVM(0.2), sk.SGDOneClassSVM(0.2)),
         (linmod.PassiveAggressiveClassifier(C=0.3), sk.SGDClassifier(penalty=None, learning_rate="pa1", eta0=0.3)),
@@ -146,7 +157,9 @@ def test_edits_and_new_parameters_reach_partial_fit():
 
 
 @pytest.mark.parametrize("layout", [np.array, sp.csr_matrix])
-@pytest.mark.parametrize(("value", "target", "message"), [(np.nan, 1.0, "NaN"), (1.0, np.inf, "infinity"), (1.0, 1e300, "diverged")])
+@pytest.mark.parametrize(
+    ("value", "target", "message"), [(np.nan, 1.0, "NaN"), (1.0, np.inf, "infinity"), (1.0, 1e300, "diverged")]
+)
 def test_a_failed_partial_fit_changes_nothing(layout, value, target, message):
     X, y = data(p=40, density=0.1)
     model, twin = (SGDRegressor().partial_fit(layout(X[:1]), y[:1]) for _ in range(2))
@@ -179,7 +192,9 @@ def test_readers_see_whole_models(layout):
 @pytest.mark.parametrize("early_stopping", [False, True])
 def test_threads_do_not_change_the_model(layout, early_stopping):
     X, y = data(2000, 50, 7, density=0.5)
-    one, three = (SGDClassifier(random_state=1, n_jobs=n, early_stopping=early_stopping).fit(layout(X), y) for n in (1, 3))
+    one, three = (
+        SGDClassifier(random_state=1, n_jobs=n, early_stopping=early_stopping).fit(layout(X), y) for n in (1, 3)
+    )
     assert_array_equal(one.coef_, three.coef_)
     assert (one.n_iter_, one.t_) == (three.n_iter_, three.t_)
     assert one.score(X, y) > 0.7
@@ -190,9 +205,14 @@ def test_threads_do_not_change_the_model(layout, early_stopping):
 def test_unscaled_tables_come_near_the_optimum(layout, loss):
     X, y = data(600, 5)
     X = layout(X * [20, 3e4, 0.05, 1, 1] + [50, 6e4, 0.1, 0, 2010])
-    assert SGDClassifier(loss, random_state=0).fit(X, y > 0).score(X, y > 0) > linmod.LogisticRegression().fit(X, y > 0).score(X, y > 0) - 0.06
+    assert (
+        SGDClassifier(loss, random_state=0).fit(X, y > 0).score(X, y > 0)
+        > linmod.LogisticRegression().fit(X, y > 0).score(X, y > 0) - 0.06
+    )
     if loss in ("squared_error", "epsilon_insensitive", "squared_epsilon_insensitive"):
-        assert SGDRegressor(loss, random_state=0).fit(X, y).score(X, y) > linmod.Ridge(0.06).fit(X, y).score(X, y) - 0.03
+        assert (
+            SGDRegressor(loss, random_state=0).fit(X, y).score(X, y) > linmod.Ridge(0.06).fit(X, y).score(X, y) - 0.03
+        )
 
 
 def test_a_stream_of_huge_rows_does_not_diverge():

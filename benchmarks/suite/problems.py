@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from . import direct, glm, stepwise
+from . import direct, glm, online, stepwise
 from . import elastic_net as enet
 from .data import classification, counts, gaussian, regression, text
 from .job import Job
@@ -59,4 +59,16 @@ PROBLEMS: dict[str, Callable[[], Job]] = {
     "glm/l1-sparse": lambda: glm.logistic(*classification(text(20_000, 30_000, 60), 1500), 0.7, 1),
     "glm/logistic-cv": lambda: glm.cross_validation(*classification(gaussian(20_000, 60), 30)),
     "glm/poisson": lambda: glm.poisson(*counts(gaussian(100_000, 30), 15), 1e-3),
+    "sgd/hinge": lambda: online.epochs("SGDClassifier", *classification(gaussian(80_000, 150), 50), alpha=0.01),
+    "sgd/few-features": lambda: online.epochs("SGDRegressor", *regression(gaussian(300_000, 5), 5)),
+    "sgd/averaged": lambda: online.epochs("SGDRegressor", *regression(gaussian(60_000, 80), 30), average=True),
+    "sgd/float32": lambda: online.epochs("SGDRegressor", *regression(gaussian(80_000, 100, dtype=np.float32), 30)),
+    "sgd/sparse-l1": lambda: online.epochs(
+        "SGDClassifier", *classification(text(60_000, 40_000, 50), 4000), loss="log_loss", penalty="l1", alpha=2e-5
+    ),
+    "sgd/many-classes": lambda: online.epochs("SGDClassifier", *classification(text(15_000, 15_000, 30), 2000, 40)),
+    "sgd/row-by-row": lambda: online.rows(*regression(gaussian(1000, 30), 10)),
+    "sgd/sag": lambda: online.average_gradient("sag", *regression(gaussian(20_000, 60), 30)),
+    "sgd/saga-l1": lambda: online.average_gradient("saga", *classification(gaussian(20_000, 60), 30), 1),
+    "sgd/saga-sparse": lambda: online.average_gradient("saga", *classification(text(20_000, 10_000, 40), 1000)),
 }

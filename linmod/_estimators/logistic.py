@@ -100,7 +100,12 @@ class _Logistic(_Generalized, Sparsifiable, Classifier):
         X, k, penalty, intercept = data.X, len(labels.classes), self._penalty(data), self.fit_intercept
         if scaled := self.solver == "liblinear" and intercept:
             X, penalty, intercept = _with_constant(X, self.intercept_scaling), penalty.with_column(X.shape[1]), False
-        design = design_for(X, with_class_weights(self.class_weight, labels, data.weights), intercept, l1_ratio > 0 and self.solver != "saga")
+        design = design_for(
+            X,
+            with_class_weights(self.class_weight, labels, data.weights),
+            intercept,
+            l1_ratio > 0 and self.solver != "saga",
+        )
         if one_vs_rest := self._one_vs_rest(k):
             targets, loss = [labels.codes == c for c in range(k)], Loss("logistic")
         else:

@@ -95,13 +95,16 @@ class _Online(Sparsifiable):
 
     def _given(self, values: tuple[Input, Input], names: tuple[str, str], p: int, k: int) -> tuple[Array, Array]:
         """Published or initial attributes, as features x outputs and biases. None means zeros."""
-        coef = np.zeros((k, p)) if values[0] is None else as_floats(values[0], names[0])
-        bias = np.zeros(k) if values[1] is None else as_floats(values[1], names[1])
-        for name, array, shapes in ((names[0], coef, [(k, p), (k * p,)][: 1 + (k == 1)]), (names[1], bias, [(k,), ()][: 1 + (k == 1)])):
-            if array.shape not in shapes:
-                raise ValueError(f"Provided {name} does not match dataset: its shape is {array.shape}, not {shapes[0]}.")
+
+        def checked(value: Input, name: str, shape: tuple[int, ...]) -> Array:
+            array = as_floats(value, name)
+            if array.shape != shape and (k > 1 or array.shape != shape[1:]):
+                raise ValueError(f"Provided {name} does not match dataset: its shape is {array.shape}, not {shape}.")
             check_finite(array, name)
-        return coef.reshape(k, p).T.copy(), self._shape(coef, bias.reshape(k))[1]
+            return array.reshape(shape)
+
+        coef = np.zeros((p, k)) if values[0] is None else checked(values[0], names[0], (k, p)).T.copy()
+        return coef, self._shape(coef, np.zeros(k) if values[1] is None else checked(values[1], names[1], (k,)))[1]
 
     def _fit(self, data: Data, coef_init: Input = None, intercept_init: Input = None, **options: Any) -> Fitted:
         if self.warm_start and self.__sklearn_is_fitted__():
@@ -109,7 +112,9 @@ class _Online(Sparsifiable):
             intercept_init = getattr(self, self._published[1]) if intercept_init is None else intercept_init
         task = self._task(data, None, partial=False)
         names = "coef_init", self._published[1] + "init"
-        model = self._new_model(data, task, *self._given((coef_init, intercept_init), names, data.X.shape[1], len(task.labels)))
+        model = self._new_model(
+            data, task, *self._given((coef_init, intercept_init), names, data.X.shape[1], len(task.labels))
+        )
         epochs = Epochs(self.max_iter, self.tol, getattr(self, "n_iter_no_change", 5), draw_seed(self.random_state))
         model.state, n_iter, stopped = self._train(model.state, model.units, data, task, epochs, validated=True)
         if self.tol is not None and not stopped:
@@ -124,7 +129,12 @@ class _Online(Sparsifiable):
     def _terms(self, data: Data, rule: Rule, units: Units | None) -> Array | None:
         """The kernel's table for each feature, unless one rule fits all."""
         lower, upper = self._bounds(data)
-        if not units and np.isinf(lower).all() and np.isinf(upper).all() and not (rule.l1 and rule.l1_update != "cumulative"):
+        if (
+            not units
+            and np.isinf(lower).all()
+            and np.isinf(upper).all()
+            and not (rule.l1 and rule.l1_update != "cumulative")
+        ):
             return None
         scale = units.scale if units else np.ones(data.X.shape[1])
         return np.array([1 / scale, 1 / scale**2, lower * scale, upper * scale])
@@ -142,12 +152,20 @@ class _Online(Sparsifiable):
         outputs = state.outputs.copy()
         outputs[:, LABEL], outputs[:, POSITIVE_WEIGHT] = task.labels, task.positive
         debts = None if not rule.average else np.zeros_like(state.weights) if state.debts is None else state.debts
-        if len(examples.rows) < n or rule.loss not in ("squared_error", "log_loss"):
+        if len(examples.rows) < n:
             check_finite(data.X.source, "X")  # otherwise a NaN is sure to show in the loss
         try:
             with progress(epochs.most, "epoch", self.verbose and validated) as advance:
                 epochs = epochs._replace(seed=epochs.seed if self.shuffle else None)
-                return train(State(state.weights, debts, outputs), examples, rule, self._terms(data, rule, units), epochs, validate, advance)
+                return train(
+                    State(state.weights, debts, outputs),
+                    examples,
+                    rule,
+                    self._terms(data, rule, units),
+                    epochs,
+                    validate,
+                    advance,
+                )
         except FloatingPointError as error:
             check_finite(data.X.source, "X")
             raise ValueError(
@@ -162,17 +180,30 @@ class _Online(Sparsifiable):
             data = self._checked_data(X, y, sample_weight)
             task = checked._task(data, classes, partial=True)
             known = tuple(vars(self).get(name) for name in self._published)
-            model = checked._new_model(data, task, *self._given(known, self._published, data.X.shape[1], len(task.labels)))  # type: ignore[arg-type]
-            task.fitted.update({"n_features_in_": data.X.shape[1]} | ({} if data.names is None else {"feature_names_in_": data.names}))
+            model = checked._new_model(
+                data, task, *self._given(known, self._published, data.X.shape[1], len(task.labels))
+            )  # type: ignore[arg-type]
+            task.fitted.update(
+                {"n_features_in_": data.X.shape[1]} | ({} if data.names is None else {"feature_names_in_": data.names})
+            )
         else:
             X = self._checked_input(X)
             n = X.shape[0]
-            data = Data(X, self._targets(y, n), as_weights(sample_weight, n), vars(self).get("feature_names_in_"), self.fit_intercept)
+            data = Data(
+                X,
+                self._targets(y, n),
+                as_weights(sample_weight, n),
+                vars(self).get("feature_names_in_"),
+                self.fit_intercept,
+            )
             task = checked._task(data, classes, partial=True)
         with model.turn, threads.using(self.n_jobs):
             vars(self).pop("_quick", None)
             state, features = self._current(model), None
-            rule, whole = checked._rule(), state is model.state and (state.debts is not None) == bool(checked._rule().average)
+            rule, whole = (
+                checked._rule(),
+                state is model.state and (state.debts is not None) == bool(checked._rule().average),
+            )
             if whole and _is_narrow(data.X) and checked._terms(data, rule, model.units) is None:
                 check_finite(data.X.source, "X")
                 features, compacted = _compact(data.X)
@@ -196,7 +227,9 @@ class _Online(Sparsifiable):
         """The model's state, or a new one if the user has changed `coef_` or the intercept."""
         if vars(self).keys().isdisjoint(self._published) or "_model" not in vars(self):
             return model.state
-        shown = self._given(tuple(getattr(self, name) for name in self._published), self._published, *model.state.weights.shape)  # type: ignore[arg-type]
+        shown = self._given(
+            tuple(getattr(self, name) for name in self._published), self._published, *model.state.weights.shape
+        )  # type: ignore[arg-type]
         own = self._given(self._shape(*model.parameters()), self._published, *model.state.weights.shape)
         if all(map(np.array_equal, shown, own)):
             return model.state
@@ -208,7 +241,11 @@ class _Online(Sparsifiable):
             model.state = model.state.part(slice(None), slice(None), "F")
             model.state.outputs[:, PACE] = 1
             trainer = _backend.sgd.Trainer(rule._replace(batch_size=1), *model.state, self._terms(data, rule, None))
-            codes = {label: code for code, label in enumerate(attributes["classes_"].tolist())} if rule.classifies and not rule.one_class else None
+            codes = (
+                {label: code for code, label in enumerate(attributes["classes_"].tolist())}
+                if rule.classifies and not rule.one_class
+                else None
+            )
             attributes["_quick"] = _backend.sgd.Quick(trainer, model.lock, codes)
 
 
@@ -221,4 +258,6 @@ def _compact(X: Matrix) -> tuple[Array, Matrix]:
     """The columns that X touches, and X on those and one more, which is empty."""
     source = by_row(X).source
     features, indices = np.unique(source.indices[: X.size], return_inverse=True)
-    return features, Matrix(_backend.sparse.csr_array((source.data[: X.size], indices, source.indptr), (X.shape[0], len(features) + 1)))
+    return features, Matrix(
+        _backend.sparse.csr_array((source.data[: X.size], indices, source.indptr), (X.shape[0], len(features) + 1))
+    )

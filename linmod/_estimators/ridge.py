@@ -90,7 +90,11 @@ class _Ridge(LinearModel):
             raise ValueError(f"alpha must be finite and non-negative, not {self.alpha}.")
         problem = LeastSquares(data)
         fits = solve_ridge(
-            problem, alphas.repeat(k // len(alphas)), self.solver, self.positive, Limits(self.tol, self.max_iter, draw_seed(self.random_state) if self.solver in ("sag", "saga") else 0)
+            problem,
+            alphas.repeat(k // len(alphas)),
+            self.solver,
+            self.positive,
+            Limits(self.tol, self.max_iter, draw_seed(self.random_state) if self.solver in ("sag", "saga") else 0),
         )
         n_iter = None if self.solver in ("cholesky", "svd") else np.array([max(fit.n_iter, 1) for fit in fits])
         return fitted_ridge(self, data, problem, fits, k == 1) | {"n_iter_": n_iter, "solver_": fits[0].solver}

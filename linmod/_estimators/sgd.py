@@ -56,10 +56,16 @@ class _Supervised(_Online):
         rows = rows[np.argsort(task.y[rows], kind="stable")] if classifies else rows
         count = max(math.ceil(self.validation_fraction * len(rows)), 1 if classifies else 2)
         if count >= len(rows):
-            raise ValueError(f"validation_fraction={self.validation_fraction} leaves none of n_samples={len(rows)} to train on.")
+            raise ValueError(
+                f"validation_fraction={self.validation_fraction} leaves none of n_samples={len(rows)} to train on."
+            )
         chosen = ((np.arange(count) + 0.5) * len(rows) / count).astype(int)
         held = np.sort(rows[chosen])
-        X, y, weights = Matrix(examples.X.source[held]), task.y[held], None if task.weights is None else task.weights[held]
+        X, y, weights = (
+            Matrix(examples.X.source[held]),
+            task.y[held],
+            None if task.weights is None else task.weights[held],
+        )
 
         def validate(state: State) -> Array:
             coef, bias = state.parameters()
@@ -87,7 +93,11 @@ class _OnlineClassifier(_Supervised, Classifier):
         if k > 2:  # one against the rest, in which only the one is weighted
             task = Task(labels.codes, data.weights, np.arange(k), 1.0 if factors is None else factors)
         else:
-            weights = data.weights if factors is None else factors[labels.codes] * (1 if data.weights is None else data.weights)
+            weights = (
+                data.weights
+                if factors is None
+                else factors[labels.codes] * (1 if data.weights is None else data.weights)
+            )
             task = Task(labels.codes, weights, np.ones(1))
         task.fitted["classes_"] = labels.classes
         return task
@@ -95,7 +105,9 @@ class _OnlineClassifier(_Supervised, Classifier):
     def _known_labels(self, data: Data, classes: Input) -> Labels:
         known = vars(self).get("classes_")
         if self.class_weight == "balanced":
-            raise ValueError("class_weight 'balanced' is not supported for partial_fit, which sees only part of y. Give a dict.")
+            raise ValueError(
+                "class_weight 'balanced' is not supported for partial_fit, which sees only part of y. Give a dict."
+            )
         if classes is not None:
             classes = encode(np.asarray(classes).ravel()).classes
             if known is not None and not np.array_equal(classes, known):
@@ -108,7 +120,9 @@ class _OnlineClassifier(_Supervised, Classifier):
         places = {label: i for i, label in enumerate(classes.tolist())}
         mapped = np.array([places.get(label, -1) for label in present.tolist()])[codes]
         if (mapped < 0).any():
-            raise ValueError(f"y has {data.y[mapped.argmin()]} at row {mapped.argmin()}, which is not one of the classes.")
+            raise ValueError(
+                f"y has {data.y[mapped.argmin()]} at row {mapped.argmin()}, which is not one of the classes."
+            )
         return Labels(classes, mapped)
 
 
@@ -144,7 +158,9 @@ class _Penalised(Declared):
 
 def _checked_rule(rule: Rule) -> Rule:
     if rule.schedule == "optimal" and not rule.alpha:
-        raise ValueError("alpha must be > 0 since learning_rate is 'optimal'. alpha is used to compute the optimal learning rate.")
+        raise ValueError(
+            "alpha must be > 0 since learning_rate is 'optimal'. alpha is used to compute the optimal learning rate."
+        )
     if rule.schedule != "optimal" and not rule.eta0:
         raise ValueError(f"eta0 must be > 0 since learning_rate is {rule.schedule!r}.")
     needed = "hinge" if rule.classifies else "epsilon_insensitive"
@@ -159,7 +175,8 @@ class _SGD(_Penalised, _Online):
     average: Average = False
     batch_size: Annotated[int, integer(1)("How many rows' gradients are averaged in each update.")] = 1
     l1_update: Annotated[
-        str, one_of("cumulative", "truncated", "subgradient")("How the L1 penalty is applied. The first two give zeros.")
+        str,
+        one_of("cumulative", "truncated", "subgradient")("How the L1 penalty is applied. The first two give zeros."),
     ] = "cumulative"
     truncation_period: Annotated[int, integer(1)("For 'truncated': the number of updates between truncations.")] = 1
     truncation_threshold: Annotated[
@@ -199,7 +216,8 @@ class SGDClassifier(_SGD, _OnlineClassifier):
     """
 
     loss: Annotated[
-        str, one_of("hinge", "log_loss", "modified_huber", "squared_hinge", "perceptron", *_REGRESSION_LOSSES)("The loss.")
+        str,
+        one_of("hinge", "log_loss", "modified_huber", "squared_hinge", "perceptron", *_REGRESSION_LOSSES)("The loss."),
     ] = field(default="hinge", kw_only=False)
     learning_rate: Schedule = "optimal"
     power_t: PowerT = 0.5
@@ -253,7 +271,9 @@ class Perceptron(_Penalised, _OnlineClassifier):
     random_state: RandomState = 0
 
     def _rule(self) -> Rule:
-        return Rule("perceptron", "constant", self.eta0, intercept=self.fit_intercept, classifies=True, **self._strengths())
+        return Rule(
+            "perceptron", "constant", self.eta0, intercept=self.fit_intercept, classifies=True, **self._strengths()
+        )
 
 
 class PassiveAggressiveClassifier(_OnlineClassifier):
@@ -281,7 +301,9 @@ class PassiveAggressiveRegressor(_OnlineRegressor):
 
     def _rule(self) -> Rule:
         schedule, average = "pa1" if self.loss == "epsilon_insensitive" else "pa2", int(self.average)
-        return Rule("epsilon_insensitive", schedule, self.C, epsilon=self.epsilon, average=average, intercept=self.fit_intercept)
+        return Rule(
+            "epsilon_insensitive", schedule, self.C, epsilon=self.epsilon, average=average, intercept=self.fit_intercept
+        )
 
 
 class SGDOneClassSVM(_Online):
@@ -325,7 +347,9 @@ class SGDOneClassSVM(_Online):
         return Task(data.y, data.weights, np.ones(1))
 
     def _rule(self) -> Rule:
-        rule = Rule("hinge", self.learning_rate, self.eta0, self.nu, 0, self.nu, power_t=self.power_t, average=int(self.average))
+        rule = Rule(
+            "hinge", self.learning_rate, self.eta0, self.nu, 0, self.nu, power_t=self.power_t, average=int(self.average)
+        )
         return _checked_rule(rule._replace(intercept=self.fit_intercept, classifies=True, one_class=True))
 
     def _shape(self, coef: Array, intercept: Array) -> tuple[Array, Array]:

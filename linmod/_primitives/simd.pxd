@@ -25,7 +25,8 @@ cdef extern from * nogil:
       #define splat(x) ((double)(x) - (vec){0})
       #define lane(v, i) ((v)[i])
       #define choose(mask, a, b) ((vec)(((mask) & (bits_vec)(a)) | (~(mask) & (bits_vec)(b))))
-      #define prefetch(p) __builtin_prefetch(p)
+      /* Without the asm, GCC takes a function that only prefetches for one that does nothing. */
+      #define prefetch(p) do { __builtin_prefetch(p); __asm__ volatile(""); } while (0)
     #else
       #define LANES 1
       typedef double vec;

@@ -71,7 +71,7 @@ class OnlineModel:
             weights, debts, outputs = self.state
             coef, bias = State(weights[features], None if debts is None else debts[features], outputs).parameters()
         coef, bias = self.units.outward(coef, bias) if self.units else (coef, bias)
-        return np.ascontiguousarray(coef.T, self.dtype), bias.astype(self.dtype)
+        return coef.T.astype(self.dtype, copy=False), bias.astype(self.dtype)
 
     def commit(self, part: State, features: Array | None) -> None:
         """With `features`, `part` has their rows and then one that began as a weight of 1 and was never touched."""

@@ -189,7 +189,9 @@ def _by_average_gradient(problem: LeastSquares, alpha: float, targets: Array, li
     def solve(y: Array) -> Result:
         objective = Objective(problem.design, y.copy(), Loss("squared"), Penalty(), problem.centred)
         objective.penalise(0, alpha)
-        return average_gradient(objective, objective.start(), Epochs(limits.tol, limits.max_iter or 1000, limits.seed), name == "saga")
+        return average_gradient(
+            objective, objective.start(), Epochs(limits.tol, limits.max_iter or 1000, limits.seed), name == "saga"
+        )
 
     points, statuses = zip(*map(solve, problem.centred_targets(targets).T), strict=True)
     coef = np.hstack([point.theta[:-1] for point in points])
@@ -221,5 +223,10 @@ def _positive(problem: LeastSquares, alpha: float, targets: Array, limits: Limit
     return Fit(coefs[:, :, 0].T, "active-set", int(outcomes[:, N_ITER].max()), bool(outcomes[:, CONVERGED].all()))
 
 
-_METHODS: dict[str, Callable[..., Fit]] = {"auto": _automatic, "cholesky": _by_cholesky, "sparse_cg": _by_cg, "lsqr": _by_lsqr}
+_METHODS: dict[str, Callable[..., Fit]] = {
+    "auto": _automatic,
+    "cholesky": _by_cholesky,
+    "sparse_cg": _by_cg,
+    "lsqr": _by_lsqr,
+}
 _METHODS |= {name: partial(_by_average_gradient, name=name) for name in ("sag", "saga")}

@@ -69,7 +69,11 @@ def choose_units(X: Matrix, weights: Array | None, rule: Rule) -> Units | None:
     for rows in (X.source[:: n // 2000] if n >= 8000 else None, X.source):
         if rows is None:
             continue
-        design = Design(Matrix(rows), weights if rows is X.source else None, False) if rows is X.source or _is_finite(rows) else None
+        design = (
+            Design(Matrix(rows), weights if rows is X.source else None, False)
+            if rows is X.source or _is_finite(rows)
+            else None
+        )
         squares = np.array([np.inf]) if design is None else design.squares / design.total_weight
         margin = 1 if rows is X.source else 4
         overshoots = margin * rate * curvature * max(squares.sum() / rule.batch_size, squares.max()) > 1
@@ -80,7 +84,9 @@ def choose_units(X: Matrix, weights: Array | None, rule: Rule) -> Units | None:
     shift = np.where(shifted, design.mean, 0)
     scale = np.sqrt(np.where(shifted, design.variance, squares))
     if X.sparse:  # by the size of the entries, or a rare column would become huge
-        scale = np.where(shifted, scale, scale * np.sqrt(n / np.maximum(np.bincount(X.source.indices, minlength=len(scale)), 1)))
+        scale = np.where(
+            shifted, scale, scale * np.sqrt(n / np.maximum(np.bincount(X.source.indices, minlength=len(scale)), 1))
+        )
     scale[scale == 0] = 1
     size = (np.where(shifted, design.variance, squares) / scale**2).sum() + rule.intercept
     # Once scaled, a step should take a small share of a row's error; for a bounded loss, of a unit margin.
@@ -127,7 +133,7 @@ def train(
         trainer = _backend.sgd.Trainer(rule, *part, terms)
         total = len(rows) if examples.weights is None else examples.weights[rows].sum()
         best, stalled, first = np.full(len(outputs), np.inf), np.zeros(len(outputs)), None
-        for n_iter in range(1, epochs.most + 1):  # noqa: B007
+        for n_iter in range(1, epochs.most + 1):
             outputs[:, LOSS], seed = 0, seed if seed is None else _backend.sgd.shuffled(rows, seed)
             trainer.epoch(X, examples.y, examples.weights, rows)
             first = outputs[:, LOSS].copy() if first is None else first
