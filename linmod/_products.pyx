@@ -168,13 +168,13 @@ cdef inline Py_ssize_t groups(Window window) noexcept nogil:
 cdef inline Py_ssize_t four_lines(
     const Lines* X, Window window, Py_ssize_t group, Line* x, Py_ssize_t* numbers
 ) noexcept nogil:
-    """A dense line from each quarter of a window, which makes four steady streams from memory.
+    """Four dense lines that make steady streams from memory: short ones come from each quarter of the window.
 
     Return how many there are. A missing one repeats the first.
     """
     cdef Py_ssize_t i, count = 0
     for i in range(4):
-        numbers[i] = window[0] + i * groups(window) + group
+        numbers[i] = window[0] + (4 * group + i if X.stride >= 16384 else i * groups(window) + group)
         count += numbers[i] < window[1]
         x[i] = segment(line_of(X, numbers[i if numbers[i] < window[1] else 0]), window[2], window[3])
     return count

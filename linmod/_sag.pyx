@@ -9,10 +9,11 @@ from libc.stdint cimport uint64_t
 from linmod._matrix cimport Matrix
 from linmod._primitives.elementary cimport exp
 from linmod._primitives.interrupt cimport spend
-from linmod._primitives.lines cimport Line, Lines, entry, line_dot, line_of, prefetch_line, stored
+from linmod._primitives.lines cimport Line, Lines, entries, entry, line_dot, line_of, prefetch_line, stored
 from linmod._primitives.losses cimport logistic
 from linmod._primitives.penalty cimport Term, prox
-from linmod._primitives.random cimport next_random
+from linmod._primitives.random cimport random_below
+from linmod._primitives.simd cimport LANES, larger, load, splat, store, vec
 from linmod._primitives.vectors cimport largest
 
 import numpy as np
@@ -63,7 +64,7 @@ def epoch(
     columns = <const Column*> &by_column[0, 0]
     with nogil:
         for visit in range(n + 8):
-            order[visit] = next_random(&seed) % <uint64_t> n
+            order[visit] = random_below(n, &seed)
         for visit in range(n):
             prefetch_line(&rows, order[visit + 4], order[visit + 8], &y[0], &weights[0])
             i = order[visit]
@@ -89,30 +90,29 @@ def epoch(
                         column = x.indices[j]
                         update(columns[column], stored(x, j), change, lead, w + column, sums + column)
                     continue
-                dense_update(x, t, p + 1, change, lead, w, sums)
+                for j in range(update_lanes(x, t, p + 1, change, lead, w, sums), p):
+                    update(columns[j], entry(x, j), change, lead, w + j, sums + j)
             spend(&unchecked, 8 * k * (x.size + 8))
     return seed
 
 
-cdef inline void dense_update(
+cdef inline vec between(vec x, vec lower, vec upper) noexcept nogil:
+    return -larger(-larger(x, lower), -upper)
+
+
+cdef inline Py_ssize_t update_lanes(
     Line x, const double* table, Py_ssize_t stride, double change, double lead, double* w, double* totals
 ) noexcept nogil:
-    """In blocks held on the stack, so that the compiler knows that nothing overlaps and vectorises."""
-    cdef double values[64]
-    cdef double coefs[64]
-    cdef double sums[64]
-    cdef Py_ssize_t j, count, first = 0
+    """`update` on a dense row, as far as whole vectors go. Return how far that is."""
+    cdef Py_ssize_t j = 0
     cdef const double* t
-    while first < x.size:
-        count, t = min(64, x.size - first), table + first
-        for j in range(count):
-            values[j] = entry(x, first + j)
-        for j in range(count):
-            coefs[j], sums[j] = w[first + j], totals[first + j]
-            update(
-                Column(t[j], t[stride + j], t[2 * stride + j], t[3 * stride + j], t[4 * stride + j], t[5 * stride + j]),
-                values[j], change, lead, coefs + j, sums + j,
-            )
-        for j in range(count):
-            w[first + j], totals[first + j] = coefs[j], sums[j]
-        first += count
+    cdef vec values, total, pull, l1
+    while j + LANES <= x.size:
+        t, values = table + j, entries(x, j)
+        total, l1 = load(totals + j) + splat(change) * values, load(t + 2 * stride)
+        pull = load(w + j) - load(t) * (splat(lead) * values + load(t + stride) * total)
+        pull = (pull - between(pull, -l1, l1)) * load(t + 3 * stride)
+        store(totals + j, total)
+        store(w + j, between(pull, load(t + 4 * stride), load(t + 5 * stride)))
+        j += LANES
+    return j

@@ -6,7 +6,7 @@ averaging, is lag * weights - debts (Xu, 2011). So a sparse row touches only its
 
 from cpython.buffer cimport PyBUF_FORMAT, PyBUF_STRIDED_RO, PyBuffer_Release, PyObject_GetBuffer
 from cython cimport final
-from libc.math cimport INFINITY, fabs, isfinite, pow, sqrt
+from libc.math cimport INFINITY, copysign, fabs, isfinite, pow, sqrt
 from libc.stdint cimport uint64_t
 from libc.string cimport memcpy, memset
 
@@ -59,8 +59,8 @@ cdef class Trainer:
     given, has each feature's L1 factor, L2 factor, lower bound and upper bound.
     """
     cdef int loss, schedule, l1_update
-    cdef double epsilon, eta0, power, alpha, l1, l2, threshold, average, damping, unchecked
-    cdef bint intercept, one_class, classifies, general
+    cdef double epsilon, eta0, power, alpha, l1, l2, threshold, average, damping, bias_pace, unchecked
+    cdef bint one_class, classifies, general
     cdef Py_ssize_t batch, period, p, k, by_feature, by_output
     cdef object arrays
     cdef double* weights
@@ -72,13 +72,16 @@ cdef class Trainer:
     cdef const double* terms
     cdef Output* outputs
 
-    def __init__(self, rule, double[:, :] weights, double[:, :] debts, double[:, ::1] outputs, const double[:, ::1] terms):
+    def __init__(
+        self, rule, double[:, :] weights, double[:, :] debts, double[:, ::1] outputs, const double[:, ::1] terms
+    ):
         self.loss, self.schedule = LOSSES.index(rule.loss), SCHEDULES.index(rule.schedule)
         self.l1_update, self.period, self.threshold = L1_UPDATES.index(rule.l1_update), rule.period, rule.threshold
         self.epsilon, self.eta0, self.power, self.alpha = rule.epsilon, rule.eta0, rule.power_t, rule.alpha
         self.l1, self.l2, self.average, self.damping = rule.l1, rule.l2, rule.average, rule.damping
-        self.intercept, self.one_class, self.classifies = rule.intercept, rule.one_class, rule.classifies
+        self.one_class, self.classifies = rule.one_class, rule.classifies
         self.batch, self.p, self.k = rule.batch_size, weights.shape[0], weights.shape[1]
+        self.bias_pace = rule.bias_pace * rule.intercept
         self.general = terms is not None
         self.by_feature = weights.strides[0] // 8 if self.k > 1 and self.p > 1 else 1 if self.k == 1 else self.k
         self.by_output = 1 if self.by_feature > 1 else self.p
@@ -126,7 +129,8 @@ cdef class Trainer:
             self.outputs[c].loss = self.outputs[c].l1_owed = self.outputs[c].l2_owed = 0
         self.unchecked = 0
         self.learn(&row, &y, NULL, &first, 1)
-        if dot(self.p * self.k, self.weights, self.weights) + dot(12 * self.k, &self.outputs.scale, &self.outputs.scale) < INFINITY:
+        cdef const double* scalars = &self.outputs.scale
+        if dot(self.p * self.k, self.weights, self.weights) + dot(12 * self.k, scalars, scalars) < INFINITY:
             return True
         memcpy(self.weights, saved, size)
         memcpy(self.outputs, saved + size, self.k * sizeof(Output))
@@ -218,8 +222,8 @@ cdef class Trainer:
                     length = share * min(self.eta0, row.value / squares) if squares else 0
                 elif self.schedule == PA2:
                     length = share * row.value / (squares + 0.5 / self.eta0)
-                elif length * row.curvature * (squares + self.intercept) > 2:
-                    length = 1 / (row.curvature * (squares + self.intercept))  # it would have raised this row's loss
+                elif length * row.curvature * (squares + self.bias_pace) > 2:
+                    length = 1 / (row.curvature * (squares + self.bias_pace))  # it would have raised this row's loss
             steps[c] = -length * row.slope
 
     cdef inline void shrink(self, double rate, double t) noexcept nogil:
@@ -231,8 +235,8 @@ cdef class Trainer:
         for c in range(self.k if self.l1 or self.l2 else 0):
             output = self.outputs + c
             output.l1_owed += l1 * output.pace
-            if self.one_class and self.intercept:
-                output.bias -= rate * output.pace * self.l2
+            if self.one_class:
+                output.bias -= rate * output.pace * self.l2 * self.bias_pace
             if self.general:
                 output.l2_owed += rate * output.pace * self.l2
                 continue
@@ -251,7 +255,7 @@ cdef class Trainer:
         for c in range(self.k):
             if not steps[c]:
                 continue
-            self.outputs[c].bias += steps[c] * self.intercept
+            self.outputs[c].bias += steps[c] * self.bias_pace
             step = steps[c] / self.outputs[c].scale
             if not x.indices or self.k == 1:
                 line_axpy(x, step, NULL, self.weights + c * self.p)
@@ -266,24 +270,27 @@ cdef class Trainer:
 
     cdef inline void penalise(self, Line x, bint current) noexcept nogil:
         """Give the row's columns the penalty that they are owed. `current` says that a step has just been taken."""
-        cdef Py_ssize_t c, i
-        cdef double owed, scale, inverse, before, after
+        cdef Py_ssize_t c, i, stride
+        cdef double owed, scale, inverse
         cdef double* weights
         cdef double* paid
         for c in range(self.k):
             if not self.outputs[c].pace:
                 continue
-            if self.general or self.debts or x.indices:
+            if self.general or self.debts:
                 for i in range(x.size):
                     self.penalise_one(x.indices[i] if x.indices else i, c, current)
                 continue
-            weights, paid, owed, scale = self.weights + c * self.p, self.paid + c * self.p, self.outputs[c].l1_owed, self.outputs[c].scale
-            inverse = 1 / scale
-            for i in range(x.size):  # the same, in a form that vectorises
-                before = weights[i] * scale
-                after = cumulative(before, owed, paid[i])
-                weights[i] = after * inverse
-                paid[i] += after - before
+            # The same for the common case, in loops with no branch.
+            weights, paid = self.weights + c * self.by_output, self.paid + c * self.by_output
+            owed, scale = self.outputs[c].l1_owed, self.outputs[c].scale
+            inverse, stride = 1 / scale, self.by_feature
+            if x.indices:
+                for i in range(x.size):
+                    pay(weights + x.indices[i] * stride, paid + x.indices[i] * stride, owed, scale, inverse)
+            else:
+                for i in range(x.size):
+                    pay(weights + i, paid + i, owed, scale, inverse)
 
     cdef inline void penalise_one(self, Py_ssize_t j, Py_ssize_t c, bint current) noexcept nogil:
         cdef Py_ssize_t i = j * self.by_feature + c * self.by_output
@@ -318,7 +325,14 @@ cdef class Trainer:
 
 cdef inline double cumulative(double w, double owed, double paid) noexcept nogil:
     """The cumulative L1 penalty of Tsuruoka, Tsujii and Ananiadou (2009)."""
-    return max(w - (owed + paid), 0) if w > 0 else min(w + (owed - paid), 0) if w < 0 else 0
+    cdef double side = copysign(1, w), left = fabs(w) - owed - side * paid
+    return side * (left + fabs(left)) / 2 * (w != 0)
+
+
+cdef inline void pay(double* weight, double* paid, double owed, double scale, double inverse) noexcept nogil:
+    cdef double before = weight[0] * scale, after = cumulative(before, owed, paid[0])
+    weight[0] = after * inverse
+    paid[0] += after - before
 
 
 @final

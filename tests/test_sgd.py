@@ -71,7 +71,8 @@ def test_update_rules(batch_size, l1_update, bounded, average, seed):
     (X, y), bounds = data(seed=seed), (-0.05, 0.1) if bounded else (-np.inf, np.inf)
     model = SGDRegressor(
         penalty="elasticnet", alpha=0.05, l1_ratio=0.4, eta0=0.02, batch_size=batch_size, l1_update=l1_update,
-        truncation_period=3, truncation_threshold=0.04, lower_bounds=bounds[0], upper_bounds=bounds[1], average=average, **PLAIN,
+        truncation_period=3, truncation_threshold=0.04, lower_bounds=bounds[0], upper_bounds=bounds[1],
+        average=average, **PLAIN,
     ).fit(X, y)  # fmt: skip
     want = by_hand(X, y, batch_size, l1_update, 3, 0.04, bounds, average)
     # With a table for each feature, the L2 shrinkage follows the step: a difference of order rate² alpha.
@@ -134,7 +135,7 @@ def test_other_estimators_match_scikit_learn(ours, theirs):
 @pytest.mark.parametrize("params", [{}, {"average": True}, {"alpha": 5.0, "average": True}, {"alpha": 50.0}])
 @pytest.mark.parametrize("classes", [2, 4])
 def test_row_by_row_equals_one_epoch_even_across_a_pickle(layout, params, classes):
-    X, y = data(80, 60, classes, density=0.1)
+    X, y = data(80, 60, classes, density=0.15)
     params = params | {"learning_rate": "constant", "eta0": 0.019, "shuffle": False, "tol": None, "max_iter": 1}
     model, whole = SGDClassifier(**params), SGDClassifier(**params).fit(X, y)
     for i in range(80):

@@ -26,6 +26,7 @@ class Task:
     def __init__(self, y: Array, weights: Array | None, labels: Array, positive: Array | float = 1.0) -> None:
         self.y, self.weights, self.labels, self.positive = np.ascontiguousarray(y, float), weights, labels, positive
         self.fitted: Fitted = {}
+        self.very_sparse = False
 
 
 class _Online(Sparsifiable):
@@ -47,6 +48,11 @@ class _Online(Sparsifiable):
 
     def _task(self, data: Data, classes: Input, partial: bool) -> Task:
         raise NotImplementedError
+
+    def _task_of(self, data: Data, classes: Input, partial: bool) -> Task:
+        task = self._task(data, classes, partial)
+        task.very_sparse = 50 * data.X.size < data.X.shape[0] * data.X.shape[1]
+        return task
 
     def _bounds(self, data: Data) -> tuple[Any, Any]:
         return -np.inf, np.inf
@@ -93,7 +99,7 @@ class _Online(Sparsifiable):
         scores = linear_scores(X, coef, intercept)
         return scores[:, 0] if scores.shape[1:] == (1,) else scores
 
-    def _given(self, values: tuple[Input, Input], names: tuple[str, str], p: int, k: int) -> tuple[Array, Array]:
+    def _given(self, values: tuple[Input, ...], names: tuple[str, str], p: int, k: int) -> tuple[Array, Array]:
         """Published or initial attributes, as features x outputs and biases. None means zeros."""
 
         def checked(value: Input, name: str, shape: tuple[int, ...]) -> Array:
@@ -110,7 +116,7 @@ class _Online(Sparsifiable):
         if self.warm_start and self.__sklearn_is_fitted__():
             coef_init = self.coef_ if coef_init is None else coef_init
             intercept_init = getattr(self, self._published[1]) if intercept_init is None else intercept_init
-        task = self._task(data, None, partial=False)
+        task = self._task_of(data, None, partial=False)
         names = "coef_init", self._published[1] + "init"
         model = self._new_model(
             data, task, *self._given((coef_init, intercept_init), names, data.X.shape[1], len(task.labels))
@@ -144,6 +150,9 @@ class _Online(Sparsifiable):
     ) -> tuple[State, int, bool]:
         rule, n = self._rule(), len(task.y)
         rule = rule._replace(damping=units.damping if units else 1, batch_size=min(rule.batch_size, n))
+        if rule.classifies and task.very_sparse:
+            # Every row moves the intercept, and few move a given weight: at full pace its noise would swamp them.
+            rule = rule._replace(bias_pace=0.01)
         X = in_units(data.X, units) if units else by_row(data.X)
         present = np.arange(n) if task.weights is None else np.flatnonzero(task.weights)
         examples, validate = Examples(X, task.y, task.weights, present), None
@@ -169,7 +178,8 @@ class _Online(Sparsifiable):
         except FloatingPointError as error:
             check_finite(data.X.source, "X")
             raise ValueError(
-                f"Floating-point under-/overflow occurred at epoch #{error}: the fit diverged. Lower eta0, or scale X and y."
+                f"Floating-point under-/overflow occurred at epoch #{error}: the fit diverged. "
+                "Lower eta0, or scale X and y."
             ) from None
 
     def _partial_fit(self, X: Input, y: Input, sample_weight: Input, classes: Input = None) -> Self:
@@ -178,11 +188,11 @@ class _Online(Sparsifiable):
             raise ValueError("early_stopping should be False with partial_fit")
         if model is None:
             data = self._checked_data(X, y, sample_weight)
-            task = checked._task(data, classes, partial=True)
+            task = checked._task_of(data, classes, partial=True)
             known = tuple(vars(self).get(name) for name in self._published)
             model = checked._new_model(
                 data, task, *self._given(known, self._published, data.X.shape[1], len(task.labels))
-            )  # type: ignore[arg-type]
+            )
             task.fitted.update(
                 {"n_features_in_": data.X.shape[1]} | ({} if data.names is None else {"feature_names_in_": data.names})
             )
@@ -196,7 +206,7 @@ class _Online(Sparsifiable):
                 vars(self).get("feature_names_in_"),
                 self.fit_intercept,
             )
-            task = checked._task(data, classes, partial=True)
+            task = checked._task_of(data, classes, partial=True)
         with model.turn, threads.using(self.n_jobs):
             vars(self).pop("_quick", None)
             state, features = self._current(model), None
@@ -229,7 +239,7 @@ class _Online(Sparsifiable):
             return model.state
         shown = self._given(
             tuple(getattr(self, name) for name in self._published), self._published, *model.state.weights.shape
-        )  # type: ignore[arg-type]
+        )
         own = self._given(self._shape(*model.parameters()), self._published, *model.state.weights.shape)
         if all(map(np.array_equal, shown, own)):
             return model.state

@@ -102,7 +102,7 @@ cdef inline double line_dot(Line x, const double* v) noexcept nogil:
     while i < x.size:
         rest += entry(x, i) * v[i]
         i += 1
-    return add_lanes((a + b) + (c + d)) + rest
+    return add_lanes((a + b) + (c + d)) + rest if x.size >= LANES else rest
 
 
 cdef inline void line_axpy(Line x, double a, const double* weights, double* v) noexcept nogil:
@@ -154,7 +154,7 @@ cdef inline double line_squares(Line x) noexcept nogil:
         i += LANES
     for i in range(i, x.size):
         rest += entry(x, i) * entry(x, i)
-    return add_lanes(total) + rest
+    return add_lanes(total) + rest if x.size >= LANES else rest
 
 
 cdef inline void prefetch_line(

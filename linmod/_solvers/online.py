@@ -55,7 +55,7 @@ class Units(NamedTuple):
 
 
 class OnlineModel:
-    """Learning works on a copy of what it touches, and commits that under `lock`. One learner at a time holds `turn`."""
+    """Learning works on a copy of what it touches, and commits that under `lock`. A learner holds `turn`."""
 
     def __init__(self, state: State, units: Units | None, dtype: Any) -> None:
         self.state, self.units, self.dtype = state, units, dtype

@@ -116,7 +116,7 @@ class Screening:
         alphas = alphas[:1] if rough else alphas
         if self.single and self.tasks == 1 and not rough and not self.wants_gram and not self.on_gram:
             # A lasso needs no more columns than rows, however many the sweeps have left non-zero.
-            support = min(size + violators, self.X.shape[0] if self.l1_ratio == 1 else p)
+            support = self.X.shape[0] if self.l1_ratio == 1 and size > 1.2 * self.X.shape[0] else size + violators
             self.wants_gram = self._exact_cost(support) <= 16 * FREE_WORK + self.work / 8
             if self.wants_gram:
                 working.keep(needed)

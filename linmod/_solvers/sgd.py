@@ -1,12 +1,12 @@
 """Epochs of stochastic gradient descent, and the change of units that keeps them stable."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from linmod import _backend
-from linmod._core.inputs import check_finite
+from linmod._core.inputs import as_matrix, check_finite
 from linmod._core.threads import parallel, spans, threads_for
 from linmod._core.typing import Array
 from linmod._design.design import Design, shift_sparse
@@ -36,6 +36,7 @@ class Rule(NamedTuple):
     period: int = 1
     threshold: float = np.inf
     damping: float = 1.0
+    bias_pace: float = 1.0  # multiplies the intercept's steps
 
     def rate(self, t: float) -> float:
         if self.schedule == "optimal":
@@ -65,36 +66,29 @@ def choose_units(X: Matrix, weights: Array | None, rule: Rule) -> Units | None:
     if rule.schedule.startswith("pa") or rule.loss == "perceptron" or rule.one_class or n < 10:
         return None
     rate, curvature = rule.rate(n / rule.batch_size), CURVATURES.get(rule.loss, 0)
-    # A sample is enough to clear most data.
-    for rows in (X.source[:: n // 2000] if n >= 8000 else None, X.source):
-        if rows is None:
-            continue
-        design = (
-            Design(Matrix(rows), weights if rows is X.source else None, False)
-            if rows is X.source or _is_finite(rows)
-            else None
-        )
-        squares = np.array([np.inf]) if design is None else design.squares / design.total_weight
-        margin = 1 if rows is X.source else 4
-        overshoots = margin * rate * curvature * max(squares.sum() / rule.batch_size, squares.max()) > 1
-        if not overshoots and margin * squares.max() <= max(1000, 1 / rate):
-            return None
-    assert design is not None
+
+    def is_sound(design: Design, margin: float) -> bool:
+        squares = margin * design.squares / design.total_weight
+        overshoots = rate * curvature * max(squares.sum() / rule.batch_size, squares.max()) > 1
+        return bool(not overshoots and squares.max() <= max(1000, 1 / rate))
+
+    # A sample is enough to clear most data. It must not be what reports a NaN, since its row numbers differ.
+    sample = X.source[:: n // 2000] if n >= 8000 else None
+    finite = sample is not None and np.isfinite(sample.data if X.sparse else sample).all()
+    if finite and is_sound(Design(as_matrix(sample)[0], None, False), 4):
+        return None
+    if is_sound(design := Design(X, weights, False), 1):
+        return None
+    squares = design.squares / design.total_weight
     shifted = (design.mean**2 > design.variance) | (not X.sparse) if rule.intercept else False
     shift = np.where(shifted, design.mean, 0)
     scale = np.sqrt(np.where(shifted, design.variance, squares))
     if X.sparse:  # by the size of the entries, or a rare column would become huge
-        scale = np.where(
-            shifted, scale, scale * np.sqrt(n / np.maximum(np.bincount(X.source.indices, minlength=len(scale)), 1))
-        )
+        scale = np.where(shifted, scale, scale * np.sqrt(n / np.maximum(np.diff(X.source.tocsc().indptr), 1)))
     scale[scale == 0] = 1
     size = (np.where(shifted, design.variance, squares) / scale**2).sum() + rule.intercept
     # Once scaled, a step should take a small share of a row's error; for a bounded loss, of a unit margin.
     return Units(shift, scale, min(1, 0.1 * rule.batch_size**0.5 / (rate * (curvature or 0.25) * size or 1)))
-
-
-def _is_finite(rows: Any) -> bool:
-    return bool(np.isfinite(rows.data if hasattr(rows, "nnz") else rows).all())
 
 
 def in_units(X: Matrix, units: Units) -> Matrix:
