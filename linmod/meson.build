@@ -16,6 +16,10 @@ c_args = cc.get_supported_arguments(
   '-fno-math-errno', '-fno-trapping-math', '-ffp-contract=fast', '-fno-loop-unroll-and-jam',
   '-Wno-unused-function', '-Wno-discarded-qualifiers', '-Wno-array-bounds', '-Wno-maybe-uninitialized',
 )
+if cc.get_argument_syntax() == 'gcc'
+  # A line passed to a function that is not inlined goes through memory, which costs more than a short row does.
+  c_args += '-DCYTHON_INLINE=inline __attribute__((always_inline))'
+endif
 common = {
   'dependencies': cc.find_library('m', required: false),
   'limited_api': '3.11',

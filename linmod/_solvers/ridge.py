@@ -67,7 +67,7 @@ def _automatic(problem: LeastSquares, alpha: float, targets: Array, limits: Limi
         )
     # A Gram matrix costs about side / 32 passes, and a well-conditioned problem needs fewer.
     if side >= 700 and alpha and len(targets) == 1 and not problem.X.sparse:
-        fit = _by_cg(problem, alpha, targets, Limits(min(limits.tol, 1e-5), side // 32), hasty=True)
+        fit = _by_cg(problem, alpha, targets, Limits(limits.tol / 10, side // 32), hasty=True)
         if fit.converged:
             return fit
     return _by_cholesky(problem, alpha, targets, limits)
