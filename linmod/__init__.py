@@ -20,6 +20,8 @@ _NAMES = {
     "_estimators.glm": "GammaRegressor NegativeBinomialRegressor PoissonRegressor TweedieRegressor",
     "_estimators.sgd": "SGDClassifier SGDOneClassSVM SGDRegressor Perceptron PassiveAggressiveClassifier "
     "PassiveAggressiveRegressor",
+    "_estimators.robust": "HuberRegressor QuantileRegressor TheilSenRegressor",
+    "_estimators.ransac": "RANSACRegressor",
 }
 _HOMES = {name: module for module, names in _NAMES.items() for name in names.split()}
 

@@ -29,6 +29,7 @@ _MODULES = {
     "special": "scipy.special",
     "sgd": f"linmod._sgd_fast_{LEVEL}",
     "sag": f"linmod._sag_{LEVEL}",
+    "subsets": f"linmod._subsets_{LEVEL}",
     "qr": "linmod._qr",
     "optimize": "scipy.optimize",
     "sparse_linalg": "scipy.sparse.linalg",

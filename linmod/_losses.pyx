@@ -1,6 +1,6 @@
 """One vectorised pass for the losses of all rows, their slopes and their curvatures."""
 
-from libc.math cimport fabs
+from libc.math cimport INFINITY, fabs, sqrt
 
 from linmod._primitives.elementary cimport exp, log1p
 from linmod._primitives.losses cimport (
@@ -128,3 +128,42 @@ def bend_softmax(
             mean = dot(k, &chances[i, 0], &Z[i, 0])
             for c in range(k):
                 Z[i, c] = weights[i] * chances[i, c] * (Z[i, c] - mean)
+
+
+def huber(
+    double epsilon, const double[::1] y, const double[::1] weights, const double[:, ::1] z, double least_scale,
+    double[:, ::1] slopes, double[:, ::1] curvatures,
+):
+    """Half of Huber's loss with a concomitant scale (Owen, 2007), at its best scale. Return the loss and that scale.
+
+    A row's loss is (s + r^2 / s) / 2 if |r| <= epsilon s, and (s (1 - epsilon^2)) / 2 + epsilon |r| beyond. The best s
+    solves sum(min(r^2 / s^2, epsilon^2)) = n, which is concave and piecewise linear in 1 / s^2, so Newton's method
+    ends on it.
+    """
+    cdef Py_ssize_t i, n = y.shape[0]
+    cdef double* r = &slopes[0, 0]
+    cdef double* work = &curvatures[0, 0]
+    cdef const double* w = &weights[0]
+    cdef double scale, last, limit, inverse, clipped, total, inner, outer
+    with nogil:
+        for i in range(n):
+            r[i], work[i] = (&z[0, 0])[i] - y[i], 1
+        total, scale, last = dot(n, w, work), 1e150, INFINITY
+        while least_scale < scale < last:
+            last, limit = scale, epsilon * scale
+            for i in range(n):
+                work[i] = r[i] * r[i] if fabs(r[i]) <= limit else 0
+            inner = dot(n, w, work)
+            for i in range(n):
+                work[i] = fabs(r[i]) > limit
+            outer = dot(n, w, work) * epsilon * epsilon
+            scale = max(sqrt(inner / (total - outer)), least_scale) if outer < total else scale
+        inverse = 1 / scale
+        for i in range(n):
+            clipped = min(max(r[i] * inverse, -epsilon), epsilon)
+            work[i] = clipped * (r[i] - 0.5 * clipped * scale)
+        total = 0.5 * total * scale + dot(n, w, work)
+        for i in range(n):  # an outlier keeps a little curvature, so that the Hessian is never singular
+            work[i] = w[i] * (inverse if fabs(r[i]) <= epsilon * scale else 0.01 * epsilon / fabs(r[i]))
+            r[i] = w[i] * min(max(r[i] * inverse, -epsilon), epsilon)
+    return total, scale

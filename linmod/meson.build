@@ -1,5 +1,5 @@
 # Each kernel is built once for each level; _backend.py picks one at import.
-kernels = ['_products', '_screen', '_cd_fast', '_lars', '_polynomial', '_losses', '_sgd_fast', '_sag']
+kernels = ['_products', '_screen', '_cd_fast', '_lars', '_polynomial', '_losses', '_sgd_fast', '_sag', '_subsets']
 levels = {'baseline': []}
 if host_machine.cpu_family() == 'x86_64' and cc.has_argument('-march=x86-64-v4')
   levels += {

@@ -9,7 +9,7 @@ from typing import Any, ClassVar, NamedTuple, Self, dataclass_transform
 import numpy as np
 
 from linmod._core import threads
-from linmod._core.inputs import as_matrix, as_targets, as_weights
+from linmod._core.inputs import as_matrix, as_targets, as_weights, check_finite
 from linmod._core.params import NJobs, Rule
 from linmod._core.sklearn_protocol import SklearnProtocol
 from linmod._core.typing import Array, Fitted, Input
@@ -29,6 +29,14 @@ class Data(NamedTuple):
     @property
     def Y(self) -> Array:
         return self.y if self.y.ndim == 2 else self.y[:, None]
+
+    def weighted_rows(self) -> tuple["Data", Array]:
+        """The data without its rows of weight 0, which copies it if there are any; and the numbers of the others."""
+        if self.weights is None or self.weights.all():
+            return self, np.arange(len(self.y))
+        check_finite(self.X.source, "X")
+        rows = np.flatnonzero(self.weights)
+        return self._replace(X=as_matrix(self.X.source[rows])[0], y=self.y[rows], weights=self.weights[rows]), rows
 
 
 @dataclass_transform(kw_only_default=True, eq_default=False, field_specifiers=(dataclasses.field,))

@@ -3,6 +3,7 @@
 import copy
 import html
 import inspect
+from functools import partial
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -16,22 +17,29 @@ class SklearnProtocol:
     _accepts_sparse: ClassVar[bool] = True
 
     def get_params(self, deep: bool = True) -> dict[str, Any]:
-        """Return the parameters by name."""
-        return {name: getattr(self, name) for name in sorted(self._defaults)}
+        """Return the parameters by name; with `deep`, also those of an estimator among them."""
+        params = {name: getattr(self, name) for name in sorted(self._defaults)}
+        if deep and hasattr(inner := params.get("estimator"), "get_params"):
+            params |= {f"estimator__{name}": value for name, value in inner.get_params().items()}  # type: ignore[union-attr]
+        return params
 
     def set_params(self, **params: Any) -> Self:
         """Set parameters. They are checked at the next `fit`."""
-        for name in params.keys() - self._defaults.keys():
+        for name in {name.partition("__")[0] for name in params} - self._defaults.keys():
             raise ValueError(
                 f"Invalid parameter {name!r} for estimator {self}. Valid parameters are: {sorted(self._defaults)}."
             )
-        for name, value in params.items():
-            setattr(self, name, value)
+        for key in sorted(params):  # an estimator comes before its own parameters
+            name, _, inner = key.partition("__")
+            if inner:
+                getattr(self, name).set_params(**{inner: params[key]})
+            else:
+                setattr(self, name, params[key])
         return self
 
     def __repr__(self) -> str:
         with np.printoptions(threshold=10):
-            shown = {name: repr(value) for name, value in self.get_params().items()}
+            shown = {name: repr(value) for name, value in self.get_params(deep=False).items()}
         changed = (f"{name}={text}" for name, text in shown.items() if text != repr(self._defaults[name]))
         return f"{type(self).__name__}({', '.join(changed)})"
 
@@ -42,7 +50,8 @@ class SklearnProtocol:
         return "n_features_in_" in vars(self) or "coef_" in vars(self)
 
     def __sklearn_clone__(self) -> Self:
-        other = type(self)(**copy.deepcopy(self.get_params()))
+        params = self.get_params(deep=False).items()
+        other = type(self)(**{name: getattr(v, "__sklearn_clone__", partial(copy.deepcopy, v))() for name, v in params})
         vars(other).update({name: copy.deepcopy(v) for name, v in vars(self).items() if name.endswith("_config")})
         return other
 

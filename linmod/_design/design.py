@@ -99,7 +99,7 @@ class Design:
         vars(other).pop("_other_layout", None)
         return other
 
-    def copy_rows(self, rows: slice, out: Array) -> None:
+    def copy_rows(self, rows: slice | Array, out: Array) -> None:
         """Write some centred rows, unweighted."""
         values = self.X.source[rows]
         np.subtract(

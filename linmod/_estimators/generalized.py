@@ -27,16 +27,6 @@ class _Generalized(_PerColumnPenalty, LinearModel):
     def _limits(self) -> Limits:
         return Limits(self.tol, self.max_iter)
 
-    def _previous(self, design: Design, outputs: int) -> Array | None:
-        """The fitted model as parameters on this design, for a warm start."""
-        if not getattr(self, "warm_start", False) or not hasattr(self, "coef_"):
-            return None
-        coef = np.atleast_2d(as_floats(self.coef_, "coef_"))
-        if coef.shape != (shape := (outputs, len(design.centre))):
-            raise ValueError(f"A warm start needs coef_ of shape {shape}, but it has {coef.shape}.")
-        check_finite(coef, "coef_")
-        return np.vstack([coef.T, self.intercept_ + coef @ design.centre])
-
     def _report(self, statuses: list[Status], unbounded: str) -> None:
         """`unbounded` says what it means for this model that the optimum is at infinity."""
         name = type(self).__name__
@@ -57,3 +47,14 @@ def parameter_attributes(data: Data, centre: Array, theta: Array, flat: bool) ->
     """`coef_` and `intercept_` from the solver's parameters."""
     shaped: Any = data._replace(y=np.empty((0,) if flat else (0, 0)), centred=True)
     return linear_attributes(shaped, theta[:-1].T, centre, theta[-1], flat)
+
+
+def previous_parameters(model: LinearModel, design: Design, outputs: int) -> Array | None:
+    """The fitted model as parameters on this design, for a warm start."""
+    if not getattr(model, "warm_start", False) or not hasattr(model, "coef_"):
+        return None
+    coef = np.atleast_2d(as_floats(model.coef_, "coef_"))
+    if coef.shape != (shape := (outputs, len(design.centre))):
+        raise ValueError(f"A warm start needs coef_ of shape {shape}, but it has {coef.shape}.")
+    check_finite(coef, "coef_")
+    return np.vstack([coef.T, model.intercept_ + coef @ design.centre])

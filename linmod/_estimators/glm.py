@@ -11,7 +11,7 @@ from linmod._core.linear import Regressor, as_vector, linear_scores
 from linmod._core.params import NONE, Kind, WarmStart, integer, number, one_of
 from linmod._core.threads import serial_blas
 from linmod._core.typing import Array, Fitted, Input
-from linmod._estimators.generalized import _Generalized, parameter_attributes
+from linmod._estimators.generalized import _Generalized, parameter_attributes, previous_parameters
 from linmod._estimators.penalised import Alpha, L1Ratio
 from linmod._matrix import Matrix
 from linmod._solvers import losses
@@ -95,7 +95,7 @@ class _GLM(_Generalized, Regressor):
                 strength = self.alpha * design.total_weight
                 return fitter.fit(strength * self.l1_ratio, strength * (1 - self.l1_ratio)), fitter.method
 
-            previous = self._previous(design, 1)
+            previous = previous_parameters(self, design, 1)
             if previous is not None:
                 previous[-1] -= design.centre[fixed] @ previous[fixed]
             result, method, extra = self._solve(solve, loss, previous, y, weights)

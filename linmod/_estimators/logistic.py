@@ -34,7 +34,7 @@ from linmod._core.progress import map_with_progress
 from linmod._core.splits import make_folds
 from linmod._core.threads import parallel, serial_blas, threads_for
 from linmod._core.typing import Array, Fitted, Input
-from linmod._estimators.generalized import _Generalized, parameter_attributes
+from linmod._estimators.generalized import _Generalized, parameter_attributes, previous_parameters
 from linmod._matrix import Matrix
 from linmod._solvers.glm import SOLVERS, Fitter, Guide, design_for
 from linmod._solvers.losses import Loss
@@ -115,7 +115,7 @@ class _Logistic(_Generalized, Sparsifiable, Classifier):
             Fitter(Objective(design, y.astype(float), loss, penalty, intercept), solver, self._limits())
             for y in targets
         ]
-        previous = None if scaled else self._previous(design, k if k > 2 else 1)
+        previous = None if scaled else previous_parameters(self, design, k if k > 2 else 1)
         for fitter, theta in zip(fitters, () if previous is None else np.hsplit(previous, len(fitters)), strict=False):
             fitter.start_at(theta)
         for i, alpha in enumerate(alphas):

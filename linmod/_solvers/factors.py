@@ -53,6 +53,17 @@ def damped_cholesky(A: Array, ridge: Array) -> Cholesky:
         damping = 1000 * damping or 1e-12
 
 
+def independent_columns(gram: Array, intercept: bool) -> Array:
+    """Columns that span the rest, from the Gram matrix of X and a column of ones."""
+    xx, along = gram[:-1, :-1], gram[-1, :-1]
+    xx = xx - along[:, None] * (along / gram[-1, -1]) if intercept else xx
+    varying = np.flatnonzero(xx.diagonal() > 1e-12 * gram.diagonal()[:-1])
+    if not len(varying):
+        return varying
+    _, order, rank, _ = _backend.linalg.lapack.dpstrf(equilibrate(xx[varying][:, varying])[0], tol=1e-13)
+    return np.sort(varying[order[:rank] - 1])
+
+
 def solve_upper(R: Array, B: Array, transposed: bool = False) -> Array:
     return _backend.linalg.solve_triangular(R, B, int(transposed), check_finite=False) if len(R) else B
 

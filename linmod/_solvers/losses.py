@@ -17,7 +17,7 @@ class Evaluation(NamedTuple):
 
 
 class Loss(NamedTuple):
-    """`name` is one of the kernel's. `parameter` is a Tweedie power or a dispersion."""
+    """`name` is one of the kernel's. `parameter` is a Tweedie power, a dispersion or Huber's epsilon."""
 
     name: str
     parameter: float = 0.0
@@ -25,7 +25,7 @@ class Loss(NamedTuple):
 
     @property
     def is_identity(self) -> bool:
-        return self.name in ("squared", "tweedie_identity")
+        return self.name in ("squared", "huber", "tweedie_identity")
 
     @property
     def classifies(self) -> bool:
@@ -33,6 +33,9 @@ class Loss(NamedTuple):
 
     def evaluate(self, y: Array, weights: Array, Z: Array) -> Evaluation:
         slopes, curvatures, threads = np.empty_like(Z), np.empty_like(Z), threads_for(12 * Z.size)
+        if self.name == "huber":  # its scale ties the rows together
+            value = _backend.losses.huber(self.parameter, y, weights, Z, _least_scale(y), slopes, curvatures)[0]
+            return Evaluation(value, value, slopes, curvatures)
         arguments = self.name, self.parameter, y, weights, Z, slopes, curvatures
         parts = parallel(lambda rows: _backend.losses.evaluate(*arguments, *rows), spans(len(y), threads), threads)
         return Evaluation(sum(part[0] for part in parts), sum(part[1] for part in parts), slopes, curvatures)
@@ -49,7 +52,7 @@ class Loss(NamedTuple):
 
     def least(self, y: Array, weights: Array) -> float:
         """The loss of a perfect fit. Twice the excess over it is the deviance."""
-        if self.classifies or self.name == "squared":
+        if self.classifies or self.name in ("squared", "huber"):
             return 0.0
         means = np.maximum(y, 1e-150)[:, None]
         return self.evaluate(y, weights, means if self.is_identity else np.log(means)).value
@@ -61,6 +64,8 @@ class Loss(NamedTuple):
                 np.maximum(np.bincount(y.astype(np.intp), weights, max(self.outputs, 2)) / weights.sum(), 1e-15)
             )
             return logs[1:] - logs[0] if self.outputs == 1 else logs - logs.mean()
+        if self.name == "huber":
+            return np.zeros(1)  # y comes less its median
         mean = np.einsum("i,i", weights, y) / weights.sum()
         if self.is_identity:
             centre = mean - (0 if offset is None else np.average(offset, weights=weights))
@@ -70,6 +75,15 @@ class Loss(NamedTuple):
         top = 0 if offset is None else offset[weights > 0].max()
         size = 1 if offset is None else np.average(np.exp(np.minimum(offset - top, 0)), weights=weights)
         return np.array([np.log((mean if mean > 0 else 1e-15) / size) - top])
+
+
+def _least_scale(y: Array) -> float:
+    """Residuals smaller than this are rounding."""
+    return 1e-13 * float(max(y.max(), -y.min())) or 1e-100
+
+
+def huber_scale(epsilon: float, y: Array, weights: Array, Z: Array) -> float:
+    return _backend.losses.huber(epsilon, y, weights, Z, _least_scale(y), np.empty_like(Z), np.empty_like(Z))[1]
 
 
 def tweedie(power: float, log_link: bool) -> Loss:
