@@ -22,9 +22,9 @@ GIVE_UP = 30  # seconds for one fit
 
 def seconds(run: Run, tol: float) -> float:
     """The best of several runs."""
-    time.sleep(0.15)  # the last run's threads stop spinning
+    time.sleep(0.12)  # the last run's threads stop spinning
     times: list[float] = []
-    while len(times) < 2 or (sum(times) < 0.7 and len(times) < 25):
+    while len(times) < 2 or (sum(times) < 0.35 and len(times) < 25):
         start = time.perf_counter()
         run(tol)
         times.append(time.perf_counter() - start)

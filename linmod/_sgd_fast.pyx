@@ -60,7 +60,7 @@ cdef class Trainer:
     """
     cdef int loss, schedule, l1_update
     cdef double epsilon, eta0, power, alpha, l1, l2, threshold, average, damping, bias_pace, unchecked
-    cdef bint one_class, classifies, general
+    cdef bint cautious, one_class, classifies, general
     cdef Py_ssize_t batch, period, p, k, by_feature, by_output
     cdef object arrays
     cdef double* weights
@@ -82,6 +82,7 @@ cdef class Trainer:
         self.one_class, self.classifies = rule.one_class, rule.classifies
         self.batch, self.p, self.k = rule.batch_size, weights.shape[0], weights.shape[1]
         self.bias_pace = rule.bias_pace * rule.intercept
+        self.cautious = rule.cautious
         self.general = terms is not None
         self.by_feature = weights.strides[0] // 8 if self.k > 1 and self.p > 1 else 1 if self.k == 1 else self.k
         self.by_output = 1 if self.by_feature > 1 else self.p
@@ -197,7 +198,7 @@ cdef class Trainer:
         """For each output, the multiple of x to add to its coefficients."""
         cdef double* steps = self.steps + slot * self.k
         cdef Py_ssize_t i, c
-        cdef double target, share, length, squares = -1
+        cdef double target, share, length, stiffness, squares = -1
         cdef Output* output
         cdef Local row
         if x.indices and self.k > 1:
@@ -222,8 +223,10 @@ cdef class Trainer:
                     length = share * min(self.eta0, row.value / squares) if squares else 0
                 elif self.schedule == PA2:
                     length = share * row.value / (squares + 0.5 / self.eta0)
-                elif length * row.curvature * (squares + self.bias_pace) > 2:
-                    length = 1 / (row.curvature * (squares + self.bias_pace))  # it would have raised this row's loss
+                else:
+                    stiffness = row.curvature * (squares + self.bias_pace) * (self.batch if self.cautious else 1)
+                    if length * stiffness > 2:  # it would raise this row's loss
+                        length = 1 / stiffness
             steps[c] = -length * row.slope
 
     cdef inline void shrink(self, double rate, double t) noexcept nogil:

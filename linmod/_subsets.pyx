@@ -81,6 +81,7 @@ cdef class Subsets:
     cdef int refit(self, const Py_ssize_t* rows, Py_ssize_t count, double* model) except -1 nogil:
         """Correct a model by least squares on all the rows."""
         cdef Py_ssize_t i, j, size = self.size
+        cdef double square
         cdef double* row = &self.row[0]
         memset(&self.normal[0, 0], 0, size * (size + 1) * sizeof(double))
         for i in range(count):
@@ -91,7 +92,8 @@ cdef class Subsets:
         self.factor.size = 0
         for j in range(size):
             row[j] = self.normal[j, size]
-            accept(&self.factor, j, max(propose(&self.factor, &self.normal[j, 0], self.normal[j, j]), 1e-14 * self.normal[j, j]))
+            square = self.normal[j, j]
+            accept(&self.factor, j, max(propose(&self.factor, &self.normal[j, 0], square), 1e-14 * square))
         solve(&self.factor, row)
         axpy(size, 1, row, model)
         return 0

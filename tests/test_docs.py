@@ -22,6 +22,11 @@ def test_quickstart(tmp_path):
     assert re.search(r"alpha: 0\.\d+.* ms.*proline", output_of(ROOT / "examples/quickstart.py", folder=tmp_path), re.S)
 
 
+def test_outliers_example(tmp_path):
+    assert "Theil-Sen" in output_of(ROOT / "examples/outliers.py", folder=tmp_path)
+    assert (tmp_path / "outliers.png").stat().st_size > 0
+
+
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_code_in_the_docs(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)

@@ -168,7 +168,8 @@ def test_a_group_of_zeros_warns_without_a_penalty():
     X, y = np.c_[np.arange(40) < 5, np.arange(40) % 3], np.r_[np.zeros(5), np.arange(35) % 4]
     with pytest.warns(linmod.ConvergenceWarning, match="no finite optimum"):
         assert PoissonRegressor(alpha=0).fit(X, y).predict(X)[:5].max() < 1e-5
-    assert PoissonRegressor().fit(X, np.zeros(40)).predict(X).max() < 1e-10
+    with pytest.warns(linmod.ConvergenceWarning, match="no finite optimum"):
+        assert PoissonRegressor().fit(X, np.zeros(40)).predict(X).max() < 1e-10
 
 
 @pytest.mark.parametrize("layout", LAYOUTS.values())
@@ -179,3 +180,10 @@ def test_proximal_gradient_fits_the_elastic_net(layout):
     assert_allclose(model.predict(X), linmod.ElasticNet(**params).fit(X, Y).predict(X), atol=1e-4)
     assert np.all(model.dual_gap_ <= 1e-10 * Y.var(0))
     assert min(model.n_iter_) > 20
+
+
+@pytest.mark.parametrize("solver", ["auto", "lbfgs"])
+def test_a_bad_warm_start_is_dropped(solver):
+    X, y = amounts(200, 4)
+    model = PoissonRegressor(alpha=0.01, solver=solver, warm_start=True).fit(X, y).fit(30 * X, y)
+    assert_allclose(model.coef_, PoissonRegressor(alpha=0.01).fit(30 * X, y).coef_, atol=1e-5)

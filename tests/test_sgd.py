@@ -149,7 +149,7 @@ def test_row_by_row_equals_one_epoch_even_across_a_pickle(layout, params, classe
 def test_edits_and_new_parameters_reach_partial_fit():
     X, y = data()
     model = SGDRegressor()
-    for i in range(3):
+    for i in range(30):
         model.partial_fit(X[[i]], y[[i]])
     model.coef_[:] = 7
     assert_allclose(model.predict(X), 7 * X.sum(1) + model.intercept_)
@@ -163,7 +163,7 @@ def test_edits_and_new_parameters_reach_partial_fit():
 )
 def test_a_failed_partial_fit_changes_nothing(layout, value, target, message):
     X, y = data(p=40, density=0.1)
-    model, twin = (SGDRegressor().partial_fit(layout(X[:1]), y[:1]) for _ in range(2))
+    model, twin = (SGDRegressor().partial_fit(layout(X), y).partial_fit(layout(X[:1]), y[:1]) for _ in range(2))
     with pytest.raises(ValueError, match=message):
         model.partial_fit(layout(np.r_[value, np.zeros(39)][None]), np.array([target]))
     assert_array_equal(model.partial_fit(X, y, np.ones(60)).t_, twin.partial_fit(X, y).t_)
@@ -216,11 +216,15 @@ def test_unscaled_tables_come_near_the_optimum(layout, loss):
         )
 
 
-def test_a_stream_of_huge_rows_does_not_diverge():
-    model, x = SGDRegressor(), np.random.default_rng(0).uniform(100, 400, (300, 1, 1))
-    for row in x:
-        model.partial_fit(row, 0.01 * row[0])
-    assert_allclose(model.coef_, 0.01, rtol=1e-2)
+@pytest.mark.parametrize(("rows", "batch_size"), [(1, 1), (5, 5), (50, 1)])
+@pytest.mark.parametrize(("low", "high"), [(100, 400), (18, 22), (0, 0.04)])
+def test_huge_far_and_tiny_columns_in_fits_and_streams(rows, batch_size, low, high):
+    x = np.random.default_rng(0).uniform(low, high, (3000, 1))
+    y, model = 5 - 2 * (x[:, 0] - low) / (high - low), SGDRegressor(alpha=1e-7, batch_size=batch_size, random_state=0)
+    for i in list(range(0, 3000, rows)) * batch_size:
+        model.partial_fit(x[i : i + rows], y[i : i + rows])
+    assert model.score(x, y) > 0.8
+    assert model.fit(x, y).score(x, y) > 0.99
 
 
 @pytest.mark.parametrize("layout", [np.array, sp.csr_matrix])

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from . import direct, glm, online, stepwise
+from . import direct, glm, online, robust, stepwise
 from . import elastic_net as enet
 from .data import classification, counts, gaussian, regression, text
 from .job import Job
@@ -71,4 +71,11 @@ PROBLEMS: dict[str, Callable[[], Job]] = {
     "sgd/sag": lambda: online.average_gradient("sag", *regression(gaussian(20_000, 60), 30)),
     "sgd/saga-l1": lambda: online.average_gradient("saga", *classification(gaussian(20_000, 60), 30), 1),
     "sgd/saga-sparse": lambda: online.average_gradient("saga", *classification(text(20_000, 10_000, 40), 1000)),
+    "robust/huber": lambda: robust.huber(*robust.spoilt(gaussian(80_000, 30), 0.15)),
+    "robust/huber-small": lambda: robust.huber(*robust.spoilt(gaussian(300, 5), 0.15)),
+    "robust/quantile": lambda: robust.quantile(*robust.spoilt(gaussian(10_000, 30), 0.1), 0.3),
+    "robust/quantile-small": lambda: robust.quantile(*robust.spoilt(gaussian(300, 5), 0.1), 0.3),
+    "robust/ransac": lambda: robust.resampling("RANSACRegressor", *robust.spoilt(gaussian(30_000, 8), 0.3)),
+    "robust/ransac-small": lambda: robust.resampling("RANSACRegressor", *robust.spoilt(gaussian(300, 3), 0.3)),
+    "robust/theil-sen": lambda: robust.resampling("TheilSenRegressor", *robust.spoilt(gaussian(1000, 4), 0.05)),
 }

@@ -1,6 +1,5 @@
 """The base of every estimator: declared parameters, checked inputs, and fits that succeed whole or not at all."""
 
-import copy
 import dataclasses
 import inspect
 import textwrap
@@ -81,8 +80,8 @@ class Declared(SklearnProtocol):
                     plain[name] = value.item()
         if not plain:
             return self
-        other = copy.copy(self)
-        vars(other).update(plain)
+        other = object.__new__(type(self))
+        vars(other).update(vars(self), **plain)
         return other
 
 

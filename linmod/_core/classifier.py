@@ -51,16 +51,17 @@ def class_factors(class_weight: Any, labels: Labels, weights: Array | None) -> A
     for label, factor in class_weight.items():
         if not number(0).accepts(factor):
             raise ValueError(f"class_weight[{label!r}] must be a non-negative number, not {factor!r}.")
-    factors = np.array([class_weight.get(c, 1.0) for c in classes], float)
-    if not (factors[labels.codes] * (1 if weights is None else weights)).any():
-        raise ValueError("class_weight and sample_weight leave no row with a non-zero weight.")
-    return factors
+    return np.array([class_weight.get(c, 1.0) for c in classes], float)
 
 
 def with_class_weights(class_weight: Any, labels: Labels, weights: Array | None) -> Array | None:
     """The rows' weights times their classes'."""
     factors = class_factors(class_weight, labels, weights)
-    return weights if factors is None else factors[labels.codes] * (1 if weights is None else weights)
+    if factors is None:
+        return weights
+    if not (combined := factors[labels.codes] * (1 if weights is None else weights)).any():
+        raise ValueError("class_weight and sample_weight leave no row with a non-zero weight.")
+    return combined
 
 
 def as_labels(y: Input, n_samples: int) -> Array:

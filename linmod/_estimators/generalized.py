@@ -36,7 +36,7 @@ class _Generalized(_PerColumnPenalty, LinearModel):
         elif any(status.diverging for status in statuses):
             _warn(
                 f"{name} has no finite optimum: {unbounded}. The coefficients stopped growing where the loss stopped "
-                "falling. Add a penalty.",
+                "falling.",
                 ConvergenceWarning,
             )
         if self.verbose:

@@ -18,6 +18,7 @@ from linmod._solvers import losses
 from linmod._solvers.glm import Fitter, design_for
 from linmod._solvers.losses import Loss
 from linmod._solvers.objective import Objective, Result, Status
+from linmod.exceptions import ConvergenceWarning, _warn
 
 _COLUMN = NONE | integer(-(2**62)) | Kind("a column's name", lambda value: isinstance(value, str))
 
@@ -99,7 +100,13 @@ class _GLM(_Generalized, Regressor):
             if previous is not None:
                 previous[-1] -= design.centre[fixed] @ previous[fixed]
             result, method, extra = self._solve(solve, loss, previous, y, weights)
-        self._report([result.status], "y is 0 on all rows of some group that the unpenalised columns single out")
+        self._report([result.status], "y is 0 on all rows, or on a group that unpenalised columns single out")
+        means = result.point.predictor
+        if loss.name == "tweedie_identity" and means.min() < 1e-4 * means.mean():
+            _warn(
+                "Some fitted means are near 0, the edge of their range, so the fit may fall short. Use link='log'.",
+                ConvergenceWarning,
+            )
         fitted = parameter_attributes(data, design.centre, result.point.theta, True)
         fitted["coef_"][fixed] = 1
         return (
@@ -222,6 +229,7 @@ class NegativeBinomialRegressor(_GLM):
         """The dispersion is orthogonal to the coefficients, so fitting them in turn converges in a few rounds."""
         (result, method), weights = solve(loss, theta), np.ones(len(y)) if weights is None else weights
         n_iter, settled, present = result.status.n_iter, self.dispersion != "estimate", weights > 0
+        settled |= result.status.diverging
         while not settled and n_iter < self.max_iter:
             dispersion = losses.best_dispersion(
                 y[present], weights[present], np.exp(result.point.predictor[present, 0])

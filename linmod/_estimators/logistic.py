@@ -45,7 +45,7 @@ PenaltyName = Annotated[
     str | None,
     (one_of("auto", "l2", "l1", "elasticnet") | NONE)("The kind of penalty, or None. 'auto' follows the L1 ratio."),
 ]
-_SEPARABLE = "the classes are separable, wholly or in part, by the unpenalised columns"
+_SEPARABLE = "a class has no weight, or the classes are separable by unpenalised columns, which need a penalty"
 
 
 class _Solved(NamedTuple):

@@ -1,5 +1,6 @@
 """What the stochastic estimators share: `fit`, `partial_fit`, and reading a model while it learns."""
 
+import copy
 from typing import Annotated, Any, ClassVar, Self
 
 import numpy as np
@@ -15,8 +16,18 @@ from linmod._core.progress import progress
 from linmod._core.typing import Array, Fitted, Input
 from linmod._design.passes import by_row
 from linmod._matrix import Matrix
-from linmod._solvers.online import LABEL, PACE, POSITIVE_WEIGHT, OnlineModel, State, T, Units
-from linmod._solvers.sgd import Epochs, Examples, Rule, choose_units, in_units, train
+from linmod._solvers.online import LABEL, PACE, POSITIVE_WEIGHT, OnlineModel, Spread, State, T, Units
+from linmod._solvers.sgd import (
+    Epochs,
+    Examples,
+    Rule,
+    choose_units,
+    in_units,
+    may_change_units,
+    spread_of,
+    train,
+    units_for,
+)
 from linmod.exceptions import ConvergenceWarning, _warn
 
 
@@ -78,7 +89,18 @@ class _Online(Sparsifiable):
 
     def __setattr__(self, name: str, value: Any) -> None:
         vars(self).pop("_quick", None)  # it has the old parameters built in
-        super().__setattr__(name, value)
+        if name == "t_" and "_model" in vars(self):
+            state = vars(self)["_model"].state
+            state.outputs[:, T] = value
+        else:
+            super().__setattr__(name, value)
+
+    def __copy__(self) -> Self:
+        other = object.__new__(type(self))
+        vars(other).update(self.__getstate__())
+        if "_model" in vars(self):
+            vars(other)["_model"] = copy.copy(vars(self)["_model"])
+        return other
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != "_quick"}
@@ -93,7 +115,7 @@ class _Online(Sparsifiable):
             elif model.units is None and _is_narrow(X):
                 check_finite(X.source, "X")
                 features, X = _compact(X)
-                coef, intercept = model.parameters(np.append(features, 0))
+                coef, intercept = model.parameters(_and_spare(features))
             else:
                 coef, intercept = model.parameters()
         scores = linear_scores(X, coef, intercept)
@@ -117,9 +139,13 @@ class _Online(Sparsifiable):
             coef_init = self.coef_ if coef_init is None else coef_init
             intercept_init = getattr(self, self._published[1]) if intercept_init is None else intercept_init
         task = self._task_of(data, None, partial=False)
+        if task.weights is not None and not task.weights.any():
+            raise ValueError("class_weight and sample_weight leave no row with a non-zero weight.")
         names = "coef_init", self._published[1] + "init"
         model = self._new_model(
-            data, task, *self._given((coef_init, intercept_init), names, data.X.shape[1], len(task.labels))
+            data,
+            units_for(data.X, task.weights, self._rule()),
+            *self._given((coef_init, intercept_init), names, data.X.shape[1], len(task.labels)),
         )
         epochs = Epochs(self.max_iter, self.tol, getattr(self, "n_iter_no_change", 5), draw_seed(self.random_state))
         model.state, n_iter, stopped = self._train(model.state, model.units, data, task, epochs, validated=True)
@@ -128,9 +154,30 @@ class _Online(Sparsifiable):
         published = dict(zip(self._published, self._shape(*model.parameters()), strict=True))
         return task.fitted | published | {"_model": model, "_quick": None, "n_iter_": n_iter}
 
-    def _new_model(self, data: Data, task: Task, coef: Array, bias: Array) -> OnlineModel:
-        units = choose_units(data.X, task.weights, self._rule())
+    def _new_model(self, data: Data, units: Units | None, coef: Array, bias: Array) -> OnlineModel:
         return OnlineModel(State.of(*(units.inward(coef, bias) if units else (coef, bias))), units, data.X.source.dtype)
+
+    def _review(
+        self, model: OnlineModel, state: State, data: Data, task: Task
+    ) -> tuple[State, Units | None, Spread | None]:
+        """Choose a stream's units once it has 16 rows; and if they were changed, again each time it has doubled."""
+        fresh, rule = state.outputs[0, T] == 1, self._rule()
+        if (
+            not (model.spread or fresh)
+            or not may_change_units(rule)
+            or _is_narrow(data.X)
+            or (task.weights is not None and not task.weights.any())
+        ):
+            return state, model.units, model.spread
+        spread = spread_of(data.X, task.weights)
+        spread, before = (model.spread.merge(spread), model.spread.count) if model.spread else (spread, 0)
+        if spread.count < 16 or spread.count.bit_length() == before.bit_length():
+            return state, model.units, spread
+        units = choose_units(spread._replace(count=max(spread.count, 1000)), rule, data.X.sparse)
+        if units or model.units:
+            coef, bias = model.units.outward(*state.parameters()) if model.units else state.parameters()
+            state = State.of(*(units.inward(coef, bias) if units else (coef, bias)), state.outputs[0, T])
+        return state, units, spread if units else None
 
     def _terms(self, data: Data, rule: Rule, units: Units | None) -> Array | None:
         """The kernel's table for each feature, unless one rule fits all."""
@@ -149,7 +196,9 @@ class _Online(Sparsifiable):
         self, state: State, units: Units | None, data: Data, task: Task, epochs: Epochs, validated: bool
     ) -> tuple[State, int, bool]:
         rule, n = self._rule(), len(task.y)
-        rule = rule._replace(damping=units.damping if units else 1, batch_size=min(rule.batch_size, n))
+        rule = rule._replace(
+            damping=units.damping if units else 1, batch_size=min(rule.batch_size, n), cautious=not validated
+        )
         if rule.classifies and task.very_sparse:
             # Every row moves the intercept, and few move a given weight: at full pace its noise would swamp them.
             rule = rule._replace(bias_pace=0.01)
@@ -191,7 +240,7 @@ class _Online(Sparsifiable):
             task = checked._task_of(data, classes, partial=True)
             known = tuple(vars(self).get(name) for name in self._published)
             model = checked._new_model(
-                data, task, *self._given(known, self._published, data.X.shape[1], len(task.labels))
+                data, None, *self._given(known, self._published, data.X.shape[1], len(task.labels))
             )
             task.fitted.update(
                 {"n_features_in_": data.X.shape[1]} | ({} if data.names is None else {"feature_names_in_": data.names})
@@ -199,6 +248,8 @@ class _Online(Sparsifiable):
         else:
             X = self._checked_input(X)
             n = X.shape[0]
+            if sample_weight is not None and np.shape(sample_weight) == (n,) and not np.any(sample_weight):
+                return self
             data = Data(
                 X,
                 self._targets(y, n),
@@ -209,27 +260,28 @@ class _Online(Sparsifiable):
             task = checked._task_of(data, classes, partial=True)
         with model.turn, threads.using(self.n_jobs):
             vars(self).pop("_quick", None)
-            state, features = self._current(model), None
+            (state, units, spread), features = checked._review(model, self._current(model), data, task), None
             rule, whole = (
                 checked._rule(),
                 state is model.state and (state.debts is not None) == bool(checked._rule().average),
             )
-            if whole and _is_narrow(data.X) and checked._terms(data, rule, model.units) is None:
+            if whole and _is_narrow(data.X) and checked._terms(data, rule, units) is None:
                 check_finite(data.X.source, "X")
                 features, compacted = _compact(data.X)
-                data, state = data._replace(X=compacted), state.part(np.append(features, 0), slice(None), "C")
+                data, state = data._replace(X=compacted), state.part(_and_spare(features), slice(None), "C")
                 state.weights[-1] = 1
                 if state.debts is not None:
                     state.debts[-1] = 0
             seed = draw_seed(self.random_state) + int(state.outputs[0, T]) - 1 if len(task.y) > 1 else 0
-            state = checked._train(state, model.units, data, task, Epochs(1, None, 1, seed), validated=False)[0]
+            state = checked._train(state, units, data, task, Epochs(1, None, 1, seed), validated=False)[0]
             with model.lock:
                 model.commit(state, features)
+                model.units, model.spread = units, spread
                 for name in self._published:
                     vars(self).pop(name, None)
                 vars(self).update(task.fitted, _model=model, n_iter_=1)
                 vars(self)["_fitted_names"] = (*{*vars(self).get("_fitted_names", ()), *task.fitted},)
-                if len(task.y) == 1 and not data.X.sparse and data.names is None and model.units is None:
+                if len(task.y) == 1 and not data.X.sparse and data.names is None and units is spread is None:
                     checked._prepare_quick(vars(self), model, data, rule)
         return self
 
@@ -271,3 +323,8 @@ def _compact(X: Matrix) -> tuple[Array, Matrix]:
     return features, Matrix(
         _backend.sparse.csr_array((source.data[: X.size], indices, source.indptr), (X.shape[0], len(features) + 1))
     )
+
+
+def _and_spare(features: Array) -> Array:
+    """With any feature for the spare column of `_compact`."""
+    return np.concatenate([features, np.zeros(1, features.dtype)])

@@ -18,6 +18,7 @@ from linmod._core.params import CALLABLE, INFINITY, NONE, REAL, Kind, RandomStat
 from linmod._core.threads import serial_blas
 from linmod._core.typing import Array, Fitted, Input
 from linmod._estimators.ridge import LinearRegression
+from linmod._solvers.direct import LeastSquares
 from linmod._solvers.subsets import SubsetFits
 
 _MODEL = Kind("an estimator", lambda value: all(hasattr(value, name) for name in ("fit", "predict", "score")))
@@ -45,9 +46,12 @@ class RANSACRegressor(Estimator):
     n_trials_, n_skips_no_inliers_, n_skips_invalid_data_, n_skips_invalid_model_ : int
     """
 
-    estimator: Annotated[Any, (NONE | _MODEL)("The model. None means `LinearRegression`.")] = field(default=None, kw_only=False)
+    estimator: Annotated[Any, (NONE | _MODEL)("The model. None means `LinearRegression`.")] = field(
+        default=None, kw_only=False
+    )
     min_samples: Annotated[
-        Any, (NONE | integer(1) | number(0, 1, above=True))("The rows in a subset, or their share. None is n_features + 1.")
+        Any,
+        (NONE | integer(1) | number(0, 1, above=True))("The rows in a subset, or their share. None is n_features + 1."),
     ] = None
     residual_threshold: Annotated[
         float | None, (NONE | number(0))("The largest loss of an inlier. None is y's median absolute deviation.")
@@ -58,8 +62,12 @@ class RANSACRegressor(Estimator):
     max_skips: Annotated[float, _LIMIT("The most subsets that may be passed over.")] = math.inf
     stop_n_inliers: Annotated[float, _LIMIT("Stop on finding this many inliers.")] = math.inf
     stop_score: Annotated[float, REAL("Stop on finding this score.")] = math.inf
-    stop_probability: Annotated[float, number(0, 1)("Stop when a subset free of outliers is this likely to have been drawn.")] = 0.99
-    loss: Annotated[Any, (one_of("absolute_error", "squared_error") | CALLABLE)("Each row's loss, from (y, predictions).")] = "absolute_error"
+    stop_probability: Annotated[
+        float, number(0, 1)("Stop when a subset free of outliers is this likely to have been drawn.")
+    ] = 0.99
+    loss: Annotated[
+        Any, (one_of("absolute_error", "squared_error") | CALLABLE)("Each row's loss, from (y, predictions).")
+    ] = "absolute_error"
     random_state: RandomState = None
 
     _estimator_type: ClassVar[str] = "regressor"
@@ -78,9 +86,19 @@ class RANSACRegressor(Estimator):
         return estimator
 
     def _subset_size(self, n: int, p: int) -> int:
-        if self.min_samples is None and self.estimator is not None and type(self.estimator).__name__ != "LinearRegression":
+        if (
+            self.min_samples is None
+            and self.estimator is not None
+            and type(self.estimator).__name__ != "LinearRegression"
+        ):
             raise ValueError("`min_samples` needs to be explicitly set when estimator is not a LinearRegression.")
-        size = p + 1 if self.min_samples is None else math.ceil(self.min_samples * n) if self.min_samples < 1 else int(self.min_samples)
+        size = (
+            p + 1
+            if self.min_samples is None
+            else math.ceil(self.min_samples * n)
+            if self.min_samples < 1
+            else int(self.min_samples)
+        )
         if size > n:
             raise ValueError(f"`min_samples` may not be larger than number of samples: n_samples = {n}.")
         return size
@@ -90,13 +108,17 @@ class RANSACRegressor(Estimator):
         rows, present = data.weighted_rows()
         (n, p), seed = rows.X.shape, draw_seed(self.random_state)
         size, estimator = self._subset_size(n, p), self._new_estimator(seed)
-        if data.weights is not None and not {"sample_weight", "params", "kwargs"} & set(inspect.signature(estimator.fit).parameters):
+        if data.weights is not None and not {"sample_weight", "params", "kwargs"} & set(
+            inspect.signature(estimator.fit).parameters
+        ):
             raise ValueError(f"{type(estimator).__name__} does not support sample_weight.")
         extras = {name: np.asarray(value)[present] for name, value in fit_params.items()}
         extras |= {} if rows.weights is None else {"sample_weight": rows.weights}
 
         def fit_on(chosen: Array) -> Any:
-            estimator.fit(rows.X.source[chosen], rows.y[chosen], **{name: value[chosen] for name, value in extras.items()})
+            estimator.fit(
+                rows.X.source[chosen], rows.y[chosen], **{name: value[chosen] for name, value in extras.items()}
+            )
             return estimator
 
         with serial_blas(data.X.size):
@@ -139,9 +161,13 @@ class RANSACRegressor(Estimator):
         plain = self.estimator is self.is_data_valid is self.is_model_valid is None and not callable(self.loss)
         if fits and plain and data.y.ndim == 1:
             return _compiled_trials(fits, size, seed, reach, level_first=not np.median(deviations))
-        return self._general_trials(data, _subsets(fits, n, size, seed), fit_on, threshold if callable(self.loss) else reach ** (1 + squared))
+        return self._general_trials(
+            data, _subsets(fits, n, size, seed), fit_on, threshold if callable(self.loss) else reach ** (1 + squared)
+        )
 
-    def _general_trials(self, data: Data, subsets: Iterator[Array], fit_on: Callable[[Array], Any], threshold: float) -> Iterator[Trial]:
+    def _general_trials(
+        self, data: Data, subsets: Iterator[Array], fit_on: Callable[[Array], Any], threshold: float
+    ) -> Iterator[Trial]:
         X, y = data.X.source, data.y
         for rows in subsets:
             if self.is_data_valid and not self.is_data_valid(X[rows], y[rows]):
@@ -196,8 +222,19 @@ def _subsets(fits: SubsetFits | None, n: int, size: int, seed: int) -> Iterator[
 def _compiled_trials(fits: SubsetFits, size: int, seed: int, threshold: float, level_first: bool) -> Iterator[Trial]:
     """Trials in batches. With `level_first`, the first is the constant that most targets equal."""
 
+    def within(theta: Array) -> Array:
+        fitted = linear_scores(fits.X, theta[:-1], theta[-1] - fits.shift @ theta[:-1])
+        return np.abs(fits.y - fitted) <= threshold * (1 + 1e-9)
+
     def mask(theta: Array) -> Array:
-        return np.abs(fits.y - linear_scores(fits.X, theta[:-1], theta[-1] - fits.shift @ theta[:-1])) <= threshold * (1 + 1e-9)
+        """A minimal subset's fit is noisy, so the fit on its inliers chooses again (Chum, Matas and Kittler, 2003)."""
+        first = within(theta)
+        coef = (refit := LeastSquares(Data(fits.X, fits.y, first * 1.0, None, True))).solve(0, np.arange(1))
+        if coef is None:
+            return first
+        x_centre, y_centre = refit.centres
+        second = within(np.append(coef, y_centre + (fits.shift - x_centre) @ coef))
+        return second if second.sum() > first.sum() else first
 
     drawn, batch = 0, 32
     while True:
@@ -206,5 +243,9 @@ def _compiled_trials(fits: SubsetFits, size: int, seed: int, threshold: float, l
             models[0], sound[0] = 0, True
         thetas = fits.parameters(models)
         for theta, valid, inliers, score in zip(thetas.T, sound, *fits.consensus(thetas, threshold), strict=True):
-            yield Trial(None, int(inliers), partial(float, score), partial(mask, theta)) if valid else Trial("invalid_data")
+            yield (
+                Trial(None, int(inliers), partial(float, score), partial(mask, theta))
+                if valid
+                else Trial("invalid_data")
+            )
         drawn, batch = drawn + batch, 96

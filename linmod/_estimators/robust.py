@@ -29,10 +29,9 @@ from linmod._estimators.generalized import previous_parameters
 from linmod._estimators.penalised import Alpha
 from linmod._estimators.ridge import LinearRegression
 from linmod._solvers import quantile
-from linmod._solvers.glm import Fitter, design_for
-from linmod._solvers.losses import Loss, huber_scale
-from linmod._solvers.objective import Limits, Objective
-from linmod._solvers.penalty import Penalty
+from linmod._solvers.glm import design_for
+from linmod._solvers.huber import solve_huber
+from linmod._solvers.objective import Limits
 from linmod._solvers.subsets import SubsetFits, middle, spatial_median
 from linmod.exceptions import ConvergenceWarning, _warn
 
@@ -74,15 +73,17 @@ class HuberRegressor(_Robust):
         y = data.y - level
         with serial_blas(data.X.size):
             design = design_for(data.X, data.weights, self.fit_intercept, False)
-            objective = Objective(design, y, Loss("huber", self.epsilon), Penalty(), self.fit_intercept)
-            fitter = Fitter(objective, "auto", Limits(self.tol, self.max_iter))
             if (previous := previous_parameters(self, design, 1)) is not None:
                 previous[-1] -= level
-                fitter.start_at(previous)
-            point, status = fitter.fit(0, self.alpha)
+            limits = Limits(self.tol, self.max_iter)
+            (point, status), scale = solve_huber(
+                design, y, self.epsilon, self.alpha, self.fit_intercept, limits, previous
+            )
         if not status.converged:
-            _warn(f"HuberRegressor failed to converge after {status.n_iter} iterations. Raise max_iter.", ConvergenceWarning)
-        scale = huber_scale(self.epsilon, y, objective.weights, point.predictor)
+            _warn(
+                f"HuberRegressor failed to converge after {status.n_iter} iterations. Raise max_iter.",
+                ConvergenceWarning,
+            )
         fitted = self._attributes(data, np.append(point.theta[:-1], point.theta[-1] + level), design.centre)
         outliers = np.abs(y - point.predictor[:, 0]) > self.epsilon * scale
         return fitted | {"scale_": scale, "outliers_": outliers, "n_iter_": status.n_iter}
@@ -125,7 +126,11 @@ class QuantileRegressor(_Robust):
         with serial_blas(data.X.size):
             design = Design(present.X, present.weights, self.fit_intercept)
             problem = design, present.y, self.quantile, self.alpha, self.fit_intercept
-            found = quantile.highs(*problem, solver, self.solver_options) if "highs" in solver else quantile.interior_point(*problem)
+            found = (
+                quantile.highs(*problem, solver, self.solver_options)
+                if "highs" in solver
+                else quantile.interior_point(*problem)
+            )
         if found.failure:
             _warn(f"QuantileRegressor did not converge: {found.failure}", ConvergenceWarning)
         return self._attributes(data, found.theta, design.centre) | {"n_iter_": found.n_iter}
@@ -177,12 +182,17 @@ class TheilSenRegressor(_Robust):
             return figures | {"coef_": only["coef_"], "intercept_": only["intercept_"], "n_iter_": 1}
         check_room("The subsets", (count, size), 24)
         if count == every:
-            subsets, seed = np.fromiter(chain.from_iterable(combinations(range(n), size)), np.intp).reshape(count, size), None
+            subsets, seed = (
+                np.fromiter(chain.from_iterable(combinations(range(n), size)), np.intp).reshape(count, size),
+                None,
+            )
         else:
             subsets, seed = np.empty((count, size), np.intp), draw_seed(self.random_state)
         models, sound = fits.fit(subsets, seed)
         if not sound.any():
-            raise ValueError("Every subset of the rows is singular. Remove nearly dependent columns, or raise n_subsamples.")
+            raise ValueError(
+                "Every subset of the rows is singular. Remove nearly dependent columns, or raise n_subsamples."
+            )
         median, n_iter, converged = spatial_median(models[sound], self.tol, self.max_iter)
         if not converged:
             _warn(f"Maximum number of iterations {self.max_iter} reached in spatial median.", ConvergenceWarning)

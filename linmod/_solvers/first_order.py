@@ -36,8 +36,11 @@ def lbfgs(objective: Objective, point: Point, limits: Limits) -> Result:
         bounds=_backend.optimize.Bounds(*bounds) if objective.bounded else None,
         options={"maxiter": limits.max_iter, "maxfun": 2**31 - 1, "maxls": 50, "gtol": limits.tol / 10, "ftol": 1e-15},
     )
+    stationary = objective.bounded or np.abs(found.jac).max() <= max(limits.tol, 1e-6)
     point = objective.at(np.clip(found.x.reshape(shape) / scale, objective.lower, objective.upper))
-    return Result(point, Status(min(max(found.nit, 1), limits.max_iter), found.status != 1))
+    return Result(
+        point, Status(min(max(found.nit, 1), limits.max_iter), found.status == 0 or (found.status == 2 and stationary))
+    )
 
 
 def proximal(

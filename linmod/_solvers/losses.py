@@ -22,6 +22,7 @@ class Loss(NamedTuple):
     name: str
     parameter: float = 0.0
     outputs: int = 1
+    least_scale: float = 0.0  # for Huber's loss
 
     @property
     def is_identity(self) -> bool:
@@ -34,7 +35,7 @@ class Loss(NamedTuple):
     def evaluate(self, y: Array, weights: Array, Z: Array) -> Evaluation:
         slopes, curvatures, threads = np.empty_like(Z), np.empty_like(Z), threads_for(12 * Z.size)
         if self.name == "huber":  # its scale ties the rows together
-            value = _backend.losses.huber(self.parameter, y, weights, Z, _least_scale(y), slopes, curvatures)[0]
+            value = _backend.losses.huber(self.parameter, y, weights, Z, self.least_scale, slopes, curvatures)[0]
             return Evaluation(value, value, slopes, curvatures)
         arguments = self.name, self.parameter, y, weights, Z, slopes, curvatures
         parts = parallel(lambda rows: _backend.losses.evaluate(*arguments, *rows), spans(len(y), threads), threads)
@@ -75,15 +76,6 @@ class Loss(NamedTuple):
         top = 0 if offset is None else offset[weights > 0].max()
         size = 1 if offset is None else np.average(np.exp(np.minimum(offset - top, 0)), weights=weights)
         return np.array([np.log((mean if mean > 0 else 1e-15) / size) - top])
-
-
-def _least_scale(y: Array) -> float:
-    """Residuals smaller than this are rounding."""
-    return 1e-13 * float(max(y.max(), -y.min())) or 1e-100
-
-
-def huber_scale(epsilon: float, y: Array, weights: Array, Z: Array) -> float:
-    return _backend.losses.huber(epsilon, y, weights, Z, _least_scale(y), np.empty_like(Z), np.empty_like(Z))[1]
 
 
 def tweedie(power: float, log_link: bool) -> Loss:

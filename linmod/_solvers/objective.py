@@ -70,7 +70,12 @@ class Objective:
 
     @property
     def has_unpenalised(self) -> bool:
-        return not (self.terms[L1, :-1] + self.terms[L2, :-1])[self.free[:-1]].all()
+        """Whether some parameter could go to infinity. The intercept can if y lacks a class, or is all 0."""
+        if self.intercept and self.loss.classifies:
+            lacking = not np.bincount(self.y.astype(np.intp), self.weights, max(self.loss.outputs, 2)).all()
+        else:
+            lacking = self.intercept and not (self.y * self.weights).any()
+        return lacking or not (self.terms[L1, :-1] + self.terms[L2, :-1])[self.free[:-1]].all()
 
     def on(self, design: Design, columns: Array) -> Self:
         """The objective on a design that stands for some of the columns, with the others at 0."""
@@ -105,16 +110,18 @@ class Objective:
         return Point(theta, predictor, rows.value - self.least + self.penalty(theta), rows)
 
     def start(self, theta: Array | None = None) -> Point:
-        """A point within the bounds, near `theta` if its objective is finite."""
+        """A point within the bounds, near `theta` unless that is worse than the constant fit."""
+        given = theta is not None
         theta = self.origin if theta is None else theta * self.free[:, None]
         if self.smooth and self.loss.outputs > 1:  # adding the same to all classes can only raise the penalty
             theta = theta - theta.mean(1, keepdims=True)
         point = self.at(np.clip(theta, self.lower, self.upper))
-        if np.isfinite(point.value):
-            return point
-        if theta is self.origin:
+        if given and not point.value <= self.first_value:
+            plain = self.start()
+            return point if point.value <= plain.value else plain
+        if not np.isfinite(point.value):
             raise ValueError("The loss is infinite at the start. With the identity link, fit an intercept.")
-        return self.start()
+        return point
 
     def penalty(self, theta: Array) -> float:
         ridge = np.einsum("p,p", self.terms[L2], np.einsum("pk,pk->p", theta, theta)) / 2

@@ -54,23 +54,39 @@ class Units(NamedTuple):
         return coef * self.scale[:, None], bias + np.einsum("p,pk->k", self.shift, coef)
 
 
+class Spread(NamedTuple):
+    """The columns' moments over so many rows, and the share of each that is not 0."""
+
+    count: int  # type: ignore[assignment]
+    mean: Array
+    variance: Array
+    filled: Array
+
+    def merge(self, other: "Spread") -> "Spread":
+        share, gap = other.count / (self.count + other.count), other.mean - self.mean
+        variance = (1 - share) * (self.variance + share * gap**2) + share * other.variance
+        filled = (1 - share) * self.filled + share * other.filled
+        return Spread(self.count + other.count, self.mean + share * gap, variance, filled)
+
+
 class OnlineModel:
     """Learning works on a copy of what it touches, and commits that under `lock`. A learner holds `turn`."""
 
-    def __init__(self, state: State, units: Units | None, dtype: Any) -> None:
+    def __init__(self, state: State, units: Units | None, dtype: Any, spread: Spread | None = None) -> None:
         self.state, self.units, self.dtype = state, units, dtype
+        self.spread = spread  # of a stream whose units are still under review
         self.lock, self.turn = threading.RLock(), threading.Lock()
 
     def __reduce__(self) -> tuple[Any, ...]:
         with self.lock:
-            return OnlineModel, (self.state.part(slice(None), slice(None), "K"), self.units, self.dtype)
+            return OnlineModel, (self.state.part(slice(None), slice(None), "K"), self.units, self.dtype, self.spread)
 
     def parameters(self, features: Array | slice = slice(None)) -> tuple[Array, Array]:
         """The coefficients (outputs x features) and intercepts in X's units. Some features only if `units` is None."""
         with self.lock:
             weights, debts, outputs = self.state
             coef, bias = State(weights[features], None if debts is None else debts[features], outputs).parameters()
-        coef, bias = self.units.outward(coef, bias) if self.units else (coef, bias)
+            coef, bias = self.units.outward(coef, bias) if self.units else (coef, bias)
         return coef.T.astype(self.dtype, copy=False), bias.astype(self.dtype)
 
     def commit(self, part: State, features: Array | None) -> None:
@@ -79,6 +95,8 @@ class OnlineModel:
             if features is None:
                 self.state = part
                 return
+            if not self.state.weights.flags.writeable:  # it was loaded as a memory map
+                self.state = self.state.part(slice(None), slice(None), "K")
             weights, debts, outputs = self.state
             if (part.weights[-1] != 1).any():  # the scale was folded in, which is rare
                 if debts is not None and part.debts is not None:

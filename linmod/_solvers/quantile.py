@@ -16,6 +16,8 @@ from linmod._design.moments import bordered_gram
 from linmod._solvers.factors import damped_cholesky, independent_columns
 from linmod._solvers.newton import inner
 
+REACH = 0.9995  # of the way to the nearest bound that a step may go
+
 
 class Solution(NamedTuple):
     theta: Array  # the coefficients, and the intercept of the centred design
@@ -28,7 +30,11 @@ class _Rows:
 
     def __init__(self, design: Design, intercept: bool, penalised: bool) -> None:
         self.design, (self.n, self.p) = design, design.X.shape
-        columns = np.flatnonzero(design.squares) if penalised else independent_columns(bordered_gram(design.X, np.ones(self.n)), intercept)
+        columns = (
+            np.flatnonzero(design.squares)
+            if penalised
+            else independent_columns(bordered_gram(design.X, np.ones(self.n)), intercept)
+        )
         self.free = np.append(columns, [self.p] * intercept).astype(np.intp)
         self.scale = np.sqrt(np.append(design.squares / design.total_weight, 1))[self.free]
         self.extra = len(columns) * penalised
@@ -44,7 +50,10 @@ class _Rows:
         return np.concatenate([fitted, theta[: self.extra]]) if self.extra else fitted
 
     def correlate(self, d: Array) -> Array:
-        product = np.append(self.design.correlate(d[: self.n, None], weighted=False), d[: self.n].sum())[self.free] / self.scale
+        product = (
+            np.append(self.design.correlate(d[: self.n, None], weighted=False), d[: self.n].sum())[self.free]
+            / self.scale
+        )
         product[: self.extra] += d[self.n :]
         return product
 
@@ -80,12 +89,18 @@ def interior_point(design: Design, y: Array, quantile: float, alpha: float, inte
     # a and s are d's distances from its bounds, and the residual is w - z.
     a, s, theta = below.copy(), above.copy(), A.normal_solver(above + below)(A.correlate((above + below) * y))
     residuals = y - A.apply(theta)
-    cushion = max(objective(residuals) / len(y), 1e-10) / (above + below)
+    for _ in range(3):  # reweighted least squares is cheap, and saves more steps than it takes
+        q = np.where(residuals > 0, above, below) / np.maximum(
+            np.abs(residuals), 0.1 * np.abs(residuals).mean() + 1e-10
+        )
+        theta += A.normal_solver(q)(A.correlate(q * residuals))
+        residuals = y - A.apply(theta)
+    cushion = 0.1 * max(objective(residuals) / len(y), 1e-10) / (above + below)
     w, z = np.maximum(residuals, 0) + cushion, np.maximum(-residuals, 0) + cushion
     for n_iter in range(1, 301):  # noqa: B007
         checkpoint()
         residuals, gap, size = w - z, inner(a, z) + inner(s, w), inner(above, w) + inner(below, z)
-        if gap <= 1e-11 * size + 1e-14 * A.n:
+        if gap <= 1e-10 * size + 1e-14 * A.n:
             break
         q = 1 / (z / a + w / s)
         solve = A.normal_solver(q)
@@ -101,7 +116,10 @@ def interior_point(design: Design, y: Array, quantile: float, alpha: float, inte
         rise, fall = da / a, da / s
         dz -= z * rise
         dw += w * fall
-        primal, dual = 0.9995 / max(-rise.min(), fall.max(), 0.9995), 0.9995 / max(-(dz / z).min(), -(dw / w).min(), 0.9995)
+        primal, dual = (
+            REACH / max(-rise.min(), fall.max(), REACH),
+            REACH / max(-(dz / z).min(), -(dw / w).min(), REACH),
+        )
         a, s, z, w, theta = a + primal * da, s - primal * da, z + dual * dz, w + dual * dw, theta + dual * step
     residuals = y - A.apply(theta)
     vertex = _vertex(A, theta, residuals, np.minimum(a, s) / (above + below) / np.maximum(w + z, 1e-300))
@@ -110,7 +128,11 @@ def interior_point(design: Design, y: Array, quantile: float, alpha: float, inte
     theta[: A.extra][np.abs(theta[: A.extra]) < 1e-11] = 0
     full = unit * A.expand(theta)
     full[-1] += centre
-    return Solution(full, n_iter, "" if gap <= 1e-7 * size + 1e-12 * A.n else f"its duality gap stayed at {gap / size:.1e} of the loss")
+    return Solution(
+        full,
+        n_iter,
+        "" if gap <= 1e-7 * size + 1e-12 * A.n else f"its duality gap stayed at {gap / size:.1e} of the loss",
+    )
 
 
 def _vertex(A: _Rows, theta: Array, residuals: Array, tightness: Array) -> Array:
@@ -122,7 +144,11 @@ def _vertex(A: _Rows, theta: Array, residuals: Array, tightness: Array) -> Array
     if len(rows):
         Q, R, order = linalg.qr(A.take(rows).T, pivoting=True, check_finite=False)
         rank = int((np.abs(R.diagonal()) > 1e-9 * abs(R[0, 0])).sum())
-        move = Q[:, :rank] @ linalg.solve_triangular(R[:rank, :rank], residuals[rows[order[:rank]]], "T") if rank else 0 * theta
+        move = (
+            Q[:, :rank] @ linalg.solve_triangular(R[:rank, :rank], residuals[rows[order[:rank]]], "T")
+            if rank
+            else 0 * theta
+        )
         theta, residuals, basis = theta + move, residuals - A.apply(move), Q[:, rank:]
     while basis.shape[1]:  # the optimum is not unique, and is flat along these directions
         checkpoint()
@@ -138,7 +164,9 @@ def _vertex(A: _Rows, theta: Array, residuals: Array, tightness: Array) -> Array
     return theta
 
 
-def highs(design: Design, y: Array, quantile: float, alpha: float, intercept: bool, method: str, options: Any) -> Solution:
+def highs(
+    design: Design, y: Array, quantile: float, alpha: float, intercept: bool, method: str, options: Any
+) -> Solution:
     """SciPy's solver, on the dual: it has a variable for each row and two inequalities for each column."""
     sparse, X = _backend.sparse, design.X
     scale = np.sqrt(np.where(design.squares > 0, design.squares / design.total_weight, 1))

@@ -11,7 +11,7 @@ from linmod._core.threads import parallel, spans, threads_for
 from linmod._core.typing import Array
 from linmod._design.design import Design, shift_sparse
 from linmod._matrix import Matrix
-from linmod._solvers.online import L1_OWED, LOSS, PACE, State, T, Units
+from linmod._solvers.online import L1_OWED, LOSS, PACE, Spread, State, T, Units
 
 CURVATURES = {"squared_error": 1, "squared_hinge": 2, "squared_epsilon_insensitive": 2}  # of the unbounded losses
 
@@ -36,12 +36,13 @@ class Rule(NamedTuple):
     period: int = 1
     threshold: float = np.inf
     damping: float = 1.0
+    cautious: bool = False  # cut steps as if all rows of a batch pulled the same way
     bias_pace: float = 1.0  # multiplies the intercept's steps
 
     def rate(self, t: float) -> float:
         if self.schedule == "optimal":
             return 1 / (self.alpha**0.25 + self.alpha * (t - 1))
-        return self.eta0 / t**self.power_t if self.schedule == "invscaling" else self.eta0
+        return self.eta0 * max(t, 1) ** -max(self.power_t, 0) if self.schedule == "invscaling" else self.eta0
 
 
 class Epochs(NamedTuple):
@@ -60,35 +61,48 @@ class Examples(NamedTuple):
     rows: Array  # those to learn from
 
 
-def choose_units(X: Matrix, weights: Array | None, rule: Rule) -> Units | None:
-    """None where the plain rule is sound: it neither overshoots after an epoch, nor meets a huge column."""
+def may_change_units(rule: Rule) -> bool:
+    return not (rule.schedule.startswith("pa") or rule.loss == "perceptron" or rule.one_class)
+
+
+def spread_of(X: Matrix, weights: Array | None) -> Spread:
+    design, n = Design(X, weights, False), X.shape[0]
+    sample = X.source[:: n // 2000 + 1]
+    filled = np.asarray((sample != 0).sum(0)).ravel() / sample.shape[0]
+    return Spread(n, design.mean, design.variance, filled)
+
+
+def units_for(X: Matrix, weights: Array | None, rule: Rule) -> Units | None:
+    """`choose_units` for a whole fit. A sample of the rows is enough to clear most data."""
     n = X.shape[0]
-    if rule.schedule.startswith("pa") or rule.loss == "perceptron" or rule.one_class or n < 10:
+    if not may_change_units(rule) or n < 10:
         return None
-    rate, curvature = rule.rate(n / rule.batch_size), CURVATURES.get(rule.loss, 0)
-
-    def is_sound(design: Design, margin: float) -> bool:
-        squares = margin * design.squares / design.total_weight
-        overshoots = rate * curvature * max(squares.sum() / rule.batch_size, squares.max()) > 1
-        return bool(not overshoots and squares.max() <= max(1000, 1 / rate))
-
-    # A sample is enough to clear most data. It must not be what reports a NaN, since its row numbers differ.
     sample = X.source[:: n // 2000] if n >= 8000 else None
-    finite = sample is not None and np.isfinite(sample.data if X.sparse else sample).all()
-    if finite and is_sound(Design(as_matrix(sample)[0], None, False), 4):
+    if sample is not None and np.isfinite(sample.data if X.sparse else sample).all():  # else its rows would be blamed
+        spread = spread_of(as_matrix(sample)[0], None)._replace(count=n)
+        if not choose_units(spread._replace(mean=1.5 * spread.mean), rule, X.sparse):
+            return None
+    return choose_units(spread_of(X, weights), rule, X.sparse)
+
+
+def choose_units(spread: Spread, rule: Rule, sparse: bool) -> Units | None:
+    """None where the plain rule is sound: it does not overshoot after an epoch, and no column is huge, tiny or far
+    from 0 for its spread."""
+    rate, curvature = rule.rate(spread.count / rule.batch_size), CURVATURES.get(rule.loss, 0)
+    mean, variance = spread.mean, spread.variance
+    squares = variance + mean**2
+    overshoots = rate * curvature * max(squares.sum() / rule.batch_size, squares.max()) > 1
+    slow = (variance > 0) & (spread.filled > 0.5) & ((squares < 1e-3) | rule.intercept & (mean**2 > 100 * variance))
+    if not overshoots and squares.max() <= max(1000, 1 / (rate or 1)) and not slow.any():
         return None
-    if is_sound(design := Design(X, weights, False), 1):
-        return None
-    squares = design.squares / design.total_weight
-    shifted = (design.mean**2 > design.variance) | (not X.sparse) if rule.intercept else False
-    shift = np.where(shifted, design.mean, 0)
-    scale = np.sqrt(np.where(shifted, design.variance, squares))
-    if X.sparse:  # by the size of the entries, or a rare column would become huge
-        scale = np.where(shifted, scale, scale * np.sqrt(n / np.maximum(np.diff(X.source.tocsc().indptr), 1)))
-    scale[scale == 0] = 1
-    size = (np.where(shifted, design.variance, squares) / scale**2).sum() + rule.intercept
+    shifted = rule.intercept & ((mean**2 > variance) | (not sparse))
+    sizes = np.where(shifted, variance, squares)
+    scale = np.sqrt(
+        np.where(sizes > 0, sizes / np.maximum(spread.filled, 5e-4), 1)
+    )  # of its entries, or a rare column would be huge
     # Once scaled, a step should take a small share of a row's error; for a bounded loss, of a unit margin.
-    return Units(shift, scale, min(1, 0.1 * rule.batch_size**0.5 / (rate * (curvature or 0.25) * size or 1)))
+    reach = rate * (curvature or 0.25) * ((sizes / scale**2).sum() + rule.intercept)
+    return Units(np.where(shifted, mean, 0), scale, min(1, 0.1 * rule.batch_size**0.5 / (reach or 1)))
 
 
 def in_units(X: Matrix, units: Units) -> Matrix:

@@ -35,7 +35,10 @@ class SubsetFits:
         models, sound = np.empty((len(subsets), self.size)), np.empty(len(subsets), bool)
 
         def part(span: tuple[int, int]) -> None:
-            rows, kernel = slice(*span), _backend.subsets.Subsets(self.X, self.y, self.shift, self.factors, self.places, self.size)
+            rows, kernel = (
+                slice(*span),
+                _backend.subsets.Subsets(self.X, self.y, self.shift, self.factors, self.places, self.size),
+            )
             kernel.fit(subsets[rows], models[rows], sound[rows], seed, first + span[0])
 
         threads = threads_for(8 * subsets.size * self.size**2)
@@ -58,7 +61,9 @@ class SubsetFits:
             padded[-1] -= self.shift @ padded[:-1]
         blocks = [np.ascontiguousarray(block) for block in np.hsplit(padded, padded.shape[1] // 16)]
         threads = threads_for(self.X.size * padded.shape[1] / 4)
-        sums = parallel(lambda block: _backend.subsets.consensus(self.X, self.y, self.shift, block, threshold), blocks, threads)
+        sums = parallel(
+            lambda block: _backend.subsets.consensus(self.X, self.y, self.shift, block, threshold), blocks, threads
+        )
         inliers, error, total, squares = np.hstack(sums)[:, :count]
         spread = squares - total**2 / np.maximum(inliers, 1)
         return inliers.astype(int), 1 - error / np.where(spread > 0, spread, np.inf)
@@ -72,7 +77,11 @@ def middle(values: Array) -> Array:
 def spatial_median(points: Array, tol: float, max_iter: int) -> tuple[Array, int, bool]:
     """Weiszfeld's iteration as amended by Vardi and Zhang (2000), until a step is under tol of the typical distance."""
     points = np.ascontiguousarray(points.T)
-    centre = np.median(points, 1) if len(points) == 1 else np.partition(points, points.shape[1] // 2, axis=1)[:, points.shape[1] // 2]
+    centre = (
+        np.median(points, 1)
+        if len(points) == 1
+        else np.partition(points, points.shape[1] // 2, axis=1)[:, points.shape[1] // 2]
+    )
     for n_iter in range(1, max_iter + 1):
         checkpoint()
         offsets = points - centre[:, None]

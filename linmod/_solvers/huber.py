@@ -1,0 +1,34 @@
+"""Huber regression with a concomitant scale, on the Newton core."""
+
+import numpy as np
+
+from linmod import _backend
+from linmod._core.typing import Array
+from linmod._design.design import Design
+from linmod._solvers.glm import Fitter
+from linmod._solvers.losses import Loss
+from linmod._solvers.objective import Limits, Objective, Result
+from linmod._solvers.penalty import Penalty
+
+
+def solve_huber(
+    design: Design, y: Array, epsilon: float, alpha: float, intercept: bool, limits: Limits, theta: Array | None
+) -> tuple[Result, float]:
+    """Return the result and its scale. y comes less its median.
+
+    The loss has kinks where the scale is 0, as it is when many rows fit exactly, and Newton's method can stall on
+    them. So the scale has a floor, which is lowered for as long as the fit rests on it.
+    """
+    sizes = np.abs(y if design.weights is None else y[design.weights > 0])
+    spread, n_iter = float(np.median(sizes[:: len(sizes) // 1000 + 1]) or sizes.max() or 1), 0
+    for floor in spread * 10.0 ** -np.arange(2, 11, 2):
+        objective = Objective(design, y, Loss("huber", epsilon, least_scale=floor), Penalty(), intercept)
+        fitter = Fitter(objective, "auto", limits)
+        if theta is not None:
+            fitter.start_at(theta)
+        point, status = fitter.fit(0, alpha)
+        theta, n_iter, Z = point.theta, n_iter + status.n_iter, point.predictor
+        scale = _backend.losses.huber(epsilon, y, objective.weights, Z, floor, np.empty_like(Z), np.empty_like(Z))[1]
+        if scale > floor:
+            break
+    return Result(point, status._replace(n_iter=min(n_iter, limits.max_iter))), scale
