@@ -1,6 +1,6 @@
 """The kernels built for this processor, and SciPy, each imported on first use.
 
-Prediction needs `products` alone, so it never pays for importing SciPy.
+Prediction needs no kernel that calls BLAS, so it never pays for importing SciPy.
 """
 
 import os
@@ -19,22 +19,16 @@ LEVEL = os.environ.get("LINMOD_CPU_LEVEL") or levels()[-1]
 if LEVEL not in levels():
     raise ImportError(f"LINMOD_CPU_LEVEL must be one of {levels()} on this processor, not {LEVEL!r}.")
 
-_MODULES = {
-    "products": f"linmod._products_{LEVEL}",
+_KERNELS = "products", "grams", "layouts", "screen", "lars", "polynomial", "losses", "sag", "subsets"
+_MODULES = {name: f"linmod._{name}_{LEVEL}" for name in _KERNELS} | {
     "cd": f"linmod._cd_fast_{LEVEL}",
-    "lars": f"linmod._lars_{LEVEL}",
-    "screen": f"linmod._screen_{LEVEL}",
-    "polynomial": f"linmod._polynomial_{LEVEL}",
-    "losses": f"linmod._losses_{LEVEL}",
-    "special": "scipy.special",
     "sgd": f"linmod._sgd_fast_{LEVEL}",
-    "sag": f"linmod._sag_{LEVEL}",
-    "subsets": f"linmod._subsets_{LEVEL}",
     "qr": "linmod._qr",
-    "optimize": "scipy.optimize",
-    "sparse_linalg": "scipy.sparse.linalg",
     "linalg": "scipy.linalg",
+    "optimize": "scipy.optimize",
     "sparse": "scipy.sparse",
+    "sparse_linalg": "scipy.sparse.linalg",
+    "special": "scipy.special",
 }
 
 

@@ -12,6 +12,7 @@ from linmod._core.params import FitIntercept
 from linmod._core.typing import Array, Fitted, Input
 from linmod._design.passes import cross
 from linmod._matrix import Matrix
+from linmod._rows import predict_rows
 from linmod.exceptions import DataConversionWarning, _warn
 
 
@@ -63,6 +64,8 @@ class LinearModel(Estimator):
         return model
 
     def _scores(self, X: Input) -> Array:
+        if (scores := predict_rows(self.__dict__, X)) is not None:
+            return scores
         return linear_scores(self._checked_input(X), self.coef_, self.intercept_)
 
 

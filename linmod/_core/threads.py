@@ -104,6 +104,11 @@ def serial_blas(size: int) -> AbstractContextManager[None]:
     return limit_blas(1) if size > 10_000 else nullcontext()
 
 
+def factorising(shape: tuple[int, int]) -> AbstractContextManager[None]:
+    """`serial_blas` for a direct solver, unless its square matrix is so large that BLAS's own threads pay."""
+    return serial_blas(shape[0] * shape[1]) if min(shape) < 1500 else nullcontext()
+
+
 @contextmanager
 def using(n_jobs: int | None) -> Iterator[None]:
     """Let the block use `n_jobs` threads; -1 means every core, -2 all but one, and None changes nothing."""

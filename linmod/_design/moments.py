@@ -80,7 +80,7 @@ def moments_of(X: Matrix, Y: Array, weights: Array | None, rows: Array | None = 
         if not ((offset * sums[p, :p] > 0.9 * squares) & (mean != origin)).any():
             break
         origin = mean
-    _backend.products.centre_gram(sums)
+    _backend.grams.centre_gram(sums)
     return Moments(targets.total_weight, mean, targets.mean, sums[:p, :p], sums[p + 1 :, :p], targets.squares)
 
 
@@ -110,7 +110,7 @@ def row_gram(design: Design) -> Array:
     X = design.X
     if not X.sparse:
         gram = dense_cross(X.T, X.T, None, lower=True)
-        _backend.products.mirror(gram)
+        _backend.grams.mirror(gram)
         return gram
     gram = _raw_sparse_gram(stored_by(X, column=True).T, None)
     if X.shift is not None:
@@ -122,8 +122,8 @@ def row_gram(design: Design) -> Array:
 def _raw_sparse_gram(X: Matrix, weights: Array | None) -> Array:
     n, p = X.shape
     threads = min(threads_for(2 * X.size**2 / n), max(X.size // p**2, 1))
-    gram = sum_over_rows(partial(_backend.products.add_sparse_gram, X, weights), (p, p), n, p, threads)
-    _backend.products.mirror(gram)
+    gram = sum_over_rows(partial(_backend.grams.add_sparse_gram, X, weights), (p, p), n, p, threads)
+    _backend.grams.mirror(gram)
     return gram
 
 
@@ -132,7 +132,7 @@ def bordered_gram(X: Matrix, weights: Array, rows: Array | None = None) -> Array
     p = X.shape[1]
     if not X.sparse:
         gram = _dense_gram(X, None, np.ascontiguousarray(weights), rows)
-        _backend.products.mirror(gram)
+        _backend.grams.mirror(gram)
         return gram
     gram, weights = np.empty((p + 1, p + 1)), np.ascontiguousarray(weights)
     gram[:p, :p], gram[p, p] = _raw_sparse_gram(stored_by(X, column=False), weights), weights.sum()
@@ -147,5 +147,5 @@ def _dense_gram(X: Matrix, Y: Matrix | None, weights: Array | None, rows: Array 
     """The lower triangle of [X 1 Y]' diag(weights) [X 1]."""
     n, p, k = X.shape[0] if rows is None else len(rows), X.shape[1], 0 if Y is None else Y.shape[1]
     threads = min(threads_for(n * (p + k) * (1 + p / 32)), max(n // p, 2))  # each has a p x p matrix of its own
-    kernel = partial(_backend.products.add_gram, X, Y or X, weights, rows)
+    kernel = partial(_backend.grams.add_gram, X, Y or X, weights, rows)
     return sum_over_rows(kernel, (p + 1 + k, p + 1), n, p, threads)

@@ -73,7 +73,7 @@ def cross(X: Matrix, V: Array, onto: Array | None = None) -> Array:
         return np.zeros(shape)
     if k == 1 or X.sparse:
         return _share(partial(_backend.products.add_product, X, V), shape, X, work, onto)
-    return _share(partial(_backend.products.add_cross, X, Matrix(V), None, k), shape, X, work, onto)
+    return _share(partial(_backend.grams.add_cross, X, Matrix(V), None, k), shape, X, work, onto)
 
 
 def dense_cross(A: Matrix, B: Matrix, weights: Array | None, lower: bool = False) -> Array:
@@ -82,7 +82,7 @@ def dense_cross(A: Matrix, B: Matrix, weights: Array | None, lower: bool = False
     work = A.size * (1 + width / 16) + B.size
 
     def kernel(out: Array, window: Window) -> None:
-        _backend.products.add_cross(A, B, weights, width - height if lower else width, out, window)
+        _backend.grams.add_cross(A, B, weights, width - height if lower else width, out, window)
 
     if not lower or n > 4 * height:
         return _share(kernel, shape, A, work)
@@ -109,7 +109,7 @@ def gather(X: Matrix, columns: Array, block: Matrix, slots: Array) -> None:
     n, count = X.shape[0], len(columns)
     threads = threads_for(16 * n * count)
     parallel(
-        lambda rows: _backend.products.gather(X, columns, block, slots, (*rows, 0, count)), spans(n, threads), threads
+        lambda rows: _backend.layouts.gather(X, columns, block, slots, (*rows, 0, count)), spans(n, threads), threads
     )
 
 
@@ -119,7 +119,7 @@ def stored_by(X: Matrix, column: bool) -> Matrix:
         return X
     count, length = X.shape if column else X.shape[::-1]
     parts = list(enumerate(spans(count, min(threads_for(16 * X.size), X.size // length + 1))))
-    ends, kernels = np.zeros((len(parts) + 1, length), np.intp), _backend.products
+    ends, kernels = np.zeros((len(parts) + 1, length), np.intp), _backend.layouts
     parallel(lambda part: kernels.count_positions(X, *part[1], ends[part[0] + 1]), parts, len(parts))
     starts = np.concatenate([[0], ends.sum(0).cumsum()]).astype(np.intc if X.size < 2**31 else np.intp)
     ends = ends.cumsum(0) + starts[:-1]

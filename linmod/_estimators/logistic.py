@@ -36,6 +36,7 @@ from linmod._core.threads import parallel, serial_blas, threads_for
 from linmod._core.typing import Array, Fitted, Input
 from linmod._estimators.generalized import _Generalized, parameter_attributes, previous_parameters
 from linmod._matrix import Matrix
+from linmod._rows import predict_rows
 from linmod._solvers.glm import SOLVERS, Fitter, Guide, design_for
 from linmod._solvers.losses import Loss
 from linmod._solvers.objective import Limits, Objective, Status
@@ -145,6 +146,8 @@ class _Logistic(_Generalized, Sparsifiable, Classifier):
 
     def predict_proba(self, X: Input) -> Array:
         """Return each class's probability, in the order of `classes_`."""
+        if not self.__dict__.get("_ovr") and (chances := predict_rows(self.__dict__, X, True)) is not None:
+            return chances
         scores = self.decision_function(X)
         if vars(self).get("_ovr"):
             scores = -np.logaddexp(0, -scores)

@@ -113,9 +113,8 @@ class _Online(Sparsifiable):
             if not vars(self).keys().isdisjoint(self._published):
                 coef, intercept = self._shape(*(getattr(self, name) for name in self._published))
             elif model.units is None and _is_narrow(X):
-                check_finite(X.source, "X")
                 features, X = _compact(X)
-                coef, intercept = model.parameters(_and_spare(features))
+                coef, intercept = model.parameters(features)
             else:
                 coef, intercept = model.parameters()
         scores = linear_scores(X, coef, intercept)
@@ -237,41 +236,24 @@ class _Online(Sparsifiable):
             raise ValueError("early_stopping should be False with partial_fit")
         if model is None:
             data = self._checked_data(X, y, sample_weight)
-            task = checked._task_of(data, classes, partial=True)
-            known = tuple(vars(self).get(name) for name in self._published)
-            model = checked._new_model(
-                data, None, *self._given(known, self._published, data.X.shape[1], len(task.labels))
-            )
-            task.fitted.update(
-                {"n_features_in_": data.X.shape[1]} | ({} if data.names is None else {"feature_names_in_": data.names})
-            )
+        elif np.ndim(sample_weight) == 1 and not np.any(sample_weight):
+            return self
         else:
-            X = self._checked_input(X)
-            n = X.shape[0]
-            if sample_weight is not None and np.shape(sample_weight) == (n,) and not np.any(sample_weight):
-                return self
-            data = Data(
-                X,
-                self._targets(y, n),
-                as_weights(sample_weight, n),
-                vars(self).get("feature_names_in_"),
-                self.fit_intercept,
-            )
-            task = checked._task_of(data, classes, partial=True)
-        with model.turn, threads.using(self.n_jobs):
+            X, names = self._checked_input(X), vars(self).get("feature_names_in_")
+            y, weights = self._targets(y, X.shape[0]), as_weights(sample_weight, X.shape[0])
+            data = Data(X, y, weights, names, self.fit_intercept)
+        task, rule, p = checked._task_of(data, classes, partial=True), checked._rule(), data.X.shape[1]
+        task.fitted |= {"n_features_in_": p} | ({} if data.names is None else {"feature_names_in_": data.names})
+        if model is None:
+            known = tuple(vars(self).get(name) for name in self._published)
+            model = self._new_model(data, None, *self._given(known, self._published, p, len(task.labels)))
+        with model.turn, threads.using(checked.n_jobs):
             vars(self).pop("_quick", None)
-            (state, units, spread), features = checked._review(model, self._current(model), data, task), None
-            rule, whole = (
-                checked._rule(),
-                state is model.state and (state.debts is not None) == bool(checked._rule().average),
-            )
-            if whole and _is_narrow(data.X) and checked._terms(data, rule, units) is None:
-                check_finite(data.X.source, "X")
+            state, units, spread = checked._review(model, self._current(model), data, task)
+            features, unchanged = None, state is model.state and (state.debts is not None) == bool(rule.average)
+            if unchanged and _is_narrow(data.X) and checked._terms(data, rule, units) is None:
                 features, compacted = _compact(data.X)
-                data, state = data._replace(X=compacted), state.part(_and_spare(features), slice(None), "C")
-                state.weights[-1] = 1
-                if state.debts is not None:
-                    state.debts[-1] = 0
+                data, state = data._replace(X=compacted), state.with_spare(features)
             seed = draw_seed(self.random_state) + int(state.outputs[0, T]) - 1 if len(task.y) > 1 else 0
             state = checked._train(state, units, data, task, Epochs(1, None, 1, seed), validated=False)[0]
             with model.lock:
@@ -300,7 +282,7 @@ class _Online(Sparsifiable):
     def _prepare_quick(self, attributes: dict[str, Any], model: OnlineModel, data: Data, rule: Rule) -> None:
         """Let the next single row be learnt in one compiled call. It holds the GIL, so no reader can come between."""
         if getattr(self, "class_weight", None) is None:
-            model.state = model.state.part(slice(None), slice(None), "F")
+            model.state = model.state.part(slice(None), "F")
             model.state.outputs[:, PACE] = 1
             trainer = _backend.sgd.Trainer(rule._replace(batch_size=1), *model.state, self._terms(data, rule, None))
             codes = (
@@ -318,13 +300,9 @@ def _is_narrow(X: Matrix) -> bool:
 
 def _compact(X: Matrix) -> tuple[Array, Matrix]:
     """The columns that X touches, and X on those and one more, which is empty."""
+    check_finite(X.source, "X")  # while its columns have their own numbers
     source = by_row(X).source
     features, indices = np.unique(source.indices[: X.size], return_inverse=True)
     return features, Matrix(
         _backend.sparse.csr_array((source.data[: X.size], indices, source.indptr), (X.shape[0], len(features) + 1))
     )
-
-
-def _and_spare(features: Array) -> Array:
-    """With any feature for the spare column of `_compact`."""
-    return np.concatenate([features, np.zeros(1, features.dtype)])

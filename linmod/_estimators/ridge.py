@@ -10,7 +10,7 @@ from linmod._core.classifier import Classifier, ClassWeight, as_labels, encode, 
 from linmod._core.inputs import as_floats
 from linmod._core.linear import LinearModel, Regressor, as_vector, linear_attributes
 from linmod._core.params import ARRAY, NONE, CopyX, Positive, RandomState, draw_seed, integer, number, one_of
-from linmod._core.threads import serial_blas
+from linmod._core.threads import factorising
 from linmod._core.typing import Array, Fitted, Input
 from linmod._solvers.direct import LeastSquares
 from linmod._solvers.ridge import Fit, Limits, solve_ridge
@@ -53,7 +53,7 @@ class LinearRegression(Regressor):
         fits = solve_ridge(problem, np.zeros(data.Y.shape[1]), "auto", self.positive, Limits(self.tol))
         fitted = fitted_ridge(self, data, problem, fits, data.y.ndim == 1)
         if not data.X.sparse and not self.positive:
-            with serial_blas(data.X.size if min(data.X.shape) < 1500 else 0):
+            with factorising(data.X.shape):
                 fitted.update(rank_=problem.rank, singular_=problem.singular_values().astype(data.X.source.dtype))
         return fitted
 

@@ -10,7 +10,7 @@ from linmod._core.linear import LinearModel, Regressor, linear_attributes
 from linmod._core.metrics import Scoring, comparable, make_scorer
 from linmod._core.params import ARRAY, BOOL, FOLDS, NONE, as_sequence, number, one_of
 from linmod._core.splits import make_folds
-from linmod._core.threads import serial_blas
+from linmod._core.threads import factorising
 from linmod._core.typing import Array, Fitted, Input
 from linmod._estimators.ridge import _SignedTargets, fitted_ridge
 from linmod._solvers.direct import LeastSquares
@@ -38,7 +38,7 @@ class _RidgeCV(LinearModel):
         alphas, per_target = as_sequence(self.alphas, "alphas"), getattr(self, "alpha_per_target", False)
         signed, fitted = self._regression(data)
         problem, k = LeastSquares(signed), signed.Y.shape[1]
-        with serial_blas(data.X.size if min(data.X.shape) < 1500 else 0):
+        with factorising(data.X.shape):
             if self.cv is None and not params:
                 if not alphas.all():
                     raise ValueError(f"alphas[{alphas.argmin()}] == 0, must be > 0.0 for leave-one-out.")

@@ -5,6 +5,9 @@ from cython cimport floating
 
 from linmod._primitives.simd cimport LANES, add_lanes, load, prefetch, splat, store, vec
 
+# First row, end row, first column, end column.
+ctypedef (Py_ssize_t, Py_ssize_t, Py_ssize_t, Py_ssize_t) Window
+
 
 cdef struct Lines:
     Py_ssize_t count, length

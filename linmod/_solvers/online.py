@@ -24,10 +24,16 @@ class State(NamedTuple):
         outputs[:, SCALE], outputs[:, BIAS], outputs[:, T] = 1, bias, t
         return cls(coef, None, outputs)
 
-    def part(self, features: Array | slice, outputs: slice, order: Any) -> "State":
-        """A copy."""
-        weights, debts = (None if A is None else np.array(A[features, outputs], order=order) for A in self[:2])
+    def part(self, outputs: slice, order: Any) -> "State":
+        """A copy of some outputs."""
+        weights, debts = (None if A is None else np.array(A[:, outputs], order=order) for A in self[:2])
         return State(weights, debts, self.outputs[outputs].copy())  # type: ignore[arg-type]
+
+    def with_spare(self, features: Array) -> "State":
+        """A copy of some features' rows, and a spare one. Its weight of 1 records what befalls untouched features."""
+        weights = np.vstack([self.weights[features], np.ones_like(self.weights[:1])])
+        debts = None if self.debts is None else np.vstack([self.debts[features], np.zeros_like(self.debts[:1])])
+        return State(weights, debts, self.outputs.copy())
 
     def parameters(self, averaged: bool = True) -> tuple[Array, Array]:
         """The coefficients and biases: the mean of the iterates, once there is one."""
@@ -79,24 +85,23 @@ class OnlineModel:
 
     def __reduce__(self) -> tuple[Any, ...]:
         with self.lock:
-            return OnlineModel, (self.state.part(slice(None), slice(None), "K"), self.units, self.dtype, self.spread)
+            return OnlineModel, (self.state.part(slice(None), "K"), self.units, self.dtype, self.spread)
 
-    def parameters(self, features: Array | slice = slice(None)) -> tuple[Array, Array]:
-        """The coefficients (outputs x features) and intercepts in X's units. Some features only if `units` is None."""
+    def parameters(self, features: Array | None = None) -> tuple[Array, Array]:
+        """The coefficients (outputs x features) and intercepts in X's units; or those of `State.with_spare`."""
         with self.lock:
-            weights, debts, outputs = self.state
-            coef, bias = State(weights[features], None if debts is None else debts[features], outputs).parameters()
+            coef, bias = (self.state if features is None else self.state.with_spare(features)).parameters()
             coef, bias = self.units.outward(coef, bias) if self.units else (coef, bias)
         return coef.T.astype(self.dtype, copy=False), bias.astype(self.dtype)
 
     def commit(self, part: State, features: Array | None) -> None:
-        """With `features`, `part` has their rows and then one that began as a weight of 1 and was never touched."""
+        """With `features`, `part` came from `State.with_spare`."""
         with self.lock:
             if features is None:
                 self.state = part
                 return
             if not self.state.weights.flags.writeable:  # it was loaded as a memory map
-                self.state = self.state.part(slice(None), slice(None), "K")
+                self.state = self.state.part(slice(None), "K")
             weights, debts, outputs = self.state
             if (part.weights[-1] != 1).any():  # the scale was folded in, which is rare
                 if debts is not None and part.debts is not None:

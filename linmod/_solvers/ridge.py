@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from linmod import _backend
-from linmod._core.threads import serial_blas
+from linmod._core.threads import factorising, serial_blas
 from linmod._core.typing import Array
 from linmod._solvers.conjugate import column_dots, conjugate_gradients
 from linmod._solvers.descent import CONVERGED, N_ITER, Stopping
@@ -74,7 +74,7 @@ def _automatic(problem: LeastSquares, alpha: float, targets: Array, limits: Limi
 
 
 def _by_cholesky(problem: LeastSquares, alpha: float, targets: Array, limits: Limits) -> Fit:
-    with serial_blas(problem.X.size if min(problem.X.shape) < 1500 else 0):
+    with factorising(problem.X.shape):
         coef = problem.solve(alpha, targets)
     return _by_cg(problem, alpha, targets, limits) if coef is None else Fit(coef, "cholesky")
 

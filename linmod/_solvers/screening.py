@@ -154,12 +154,8 @@ class Screening:
 
     def _solve(self, alphas: Array, stopping: Stopping) -> tuple[Array, Array]:
         """Return the coefficients and outcomes on the working set."""
-        problem, design, columns, members = (
-            self.problem,
-            self.problem.design,
-            self.working.columns(),
-            self.working.members,
-        )
+        problem, design = self.problem, self.problem.design
+        columns, members = self.working.columns(), self.working.members
         terms, patience = self.terms.take(members, 1), self._patience(columns, bool(stopping.rough))
         self.on_gram = not patience
         if patience:

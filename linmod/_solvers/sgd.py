@@ -135,7 +135,7 @@ def train(
     X, k, order = examples.X, len(state.outputs), "C" if examples.X.sparse else "F"
 
     def run(span: tuple[int, int]) -> tuple[State, int, bool]:
-        part = state.part(slice(None), slice(*span), order)
+        part = state.part(slice(*span), order)
         outputs, rows, seed = part.outputs, examples.rows.copy(), epochs.seed
         outputs[:, PACE], outputs[:, L1_OWED:] = 1, 0
         trainer = _backend.sgd.Trainer(rule, *part, terms)

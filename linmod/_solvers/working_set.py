@@ -72,7 +72,7 @@ class WorkingSet:
             # With the stale columns last, the kernel need only fill their rows of the lower triangle.
             order = np.argsort(self._stale, kind="stable")
             rows = dense_cross(self.columns(stale), self.columns(order), self.design.weights, lower=True)
-            _backend.products.scatter_rows(rows, order, self._gram)
+            _backend.grams.scatter_rows(rows, order, self._gram)
         self._stale[:] = False
         return self._gram[:size, :size]
 
