@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+import scipy.sparse as sp
 import sklearn.linear_model as sk
 from hypothesis import given
 from hypothesis import strategies as st
@@ -73,6 +74,25 @@ def test_quantile_ends_on_an_optimal_vertex(shape, layout, quantile, alpha, inte
     assert_allclose(objective(ours), best, atol=1e-8)
     assert_allclose(objective(QuantileRegressor(solver="highs", **params).fit(layout(X), y, w)), best, atol=1e-7)
     assert (np.abs(y - ours.predict(X))[w > 0] < 1e-8).sum() >= np.count_nonzero(ours.coef_) + intercept
+
+
+@pytest.mark.parametrize("kind", ["plain", "spread", "rare", "tied"])
+@pytest.mark.parametrize(("quantile", "alpha", "intercept"), [(0.5, 0, True), (0.97, 0, True), (0.3, 0.02, False)])
+def test_pooling_many_rows_keeps_the_quantile_optimum(kind, quantile, alpha, intercept):
+    rng = np.random.default_rng(0)
+    X, w = rng.normal(size=(9000, 4)), rng.integers(1, 4, 9000)
+    if kind == "rare":
+        X[:, 1] = np.arange(9000) < 5
+    y = X.sum(1) + rng.standard_t(2, 9000) * (np.exp(X[:, 0]) if kind == "spread" else 1)
+    X, y = (np.round(X), np.round(y)) if kind == "tied" else (X, y)
+
+    def fit(stored):
+        model = QuantileRegressor(quantile=quantile, alpha=alpha, fit_intercept=intercept).fit(stored, y, w)
+        r = y - model.predict(X)
+        assert (np.abs(r) < 1e-8).sum() >= np.count_nonzero(model.coef_) + intercept
+        return np.average(np.maximum(quantile * r, (quantile - 1) * r), weights=w) + alpha * np.abs(model.coef_).sum()
+
+    assert_allclose([fit(X), fit(np.asfortranarray(X))], fit(sp.csr_array(X)), rtol=1e-9)  # sparse rows are not pooled
 
 
 @pytest.mark.parametrize("model", MODELS, ids=repr)

@@ -4,6 +4,7 @@ It minimises the sum over rows of above * max(r, 0) + below * max(-r, 0), where 
 more row for each coefficient. The dual maximises y'd subject to A'd = 0 and -below <= d <= above.
 """
 
+import copy
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,6 +14,7 @@ from linmod._core.threads import checkpoint
 from linmod._core.typing import Array
 from linmod._design.design import Design
 from linmod._design.moments import bordered_gram
+from linmod._matrix import Matrix
 from linmod._solvers.factors import damped_cholesky, independent_columns
 from linmod._solvers.newton import inner
 
@@ -70,8 +72,34 @@ class _Rows:
         return A
 
 
+class _Program(NamedTuple):
+    A: _Rows
+    y: Array
+    above: Array
+    below: Array
+
+    def loss(self, residuals: Array) -> float:
+        return float(np.maximum(self.above * residuals, -self.below * residuals).sum())
+
+    def pooled(self, kept: Array, residuals: Array) -> "_Program":
+        """The `kept` rows of X, and the mean of the other rows on each side of the fit. Its loss is never higher."""
+        A, rows, weights = copy.copy(self.A), np.flatnonzero(kept), (self.above + self.below)[: self.A.n]
+        sides = [side for side in (~kept & (residuals > 0), ~kept & (residuals <= 0)) if side.any()]
+        totals = np.array([inner(weights, 1.0 * side) for side in sides])
+        shares = [weights * side / total for side, total in zip(sides, totals, strict=True)]
+        values = np.empty((len(rows) + len(sides), A.p))
+        A.design.copy_rows(rows, values[: len(rows)])
+        values[len(rows) :] = [A.design.correlate(share[:, None], weighted=False)[:, 0] for share in shares]
+
+        def pool(v: Array, by: list[Array]) -> Array:
+            return np.concatenate([v[rows], [inner(v[: self.A.n], 1.0 * row) for row in by], v[self.A.n :]])
+
+        A.design, A.n = Design(Matrix(values), None, centred=False), len(values)
+        return _Program(A, pool(self.y, shares), pool(self.above, sides), pool(self.below, sides))
+
+
 def interior_point(design: Design, y: Array, quantile: float, alpha: float, intercept: bool) -> Solution:
-    """Frisch-Newton steps with Mehrotra's corrector (Portnoy and Koenker, 1997), and then a vertex. No weight is 0."""
+    """The methods of Portnoy and Koenker (1997), and then a vertex. No weight is 0."""
     A = _Rows(design, intercept, alpha > 0)
     centre = float(np.median(y)) * intercept
     unit = float(np.abs(y - centre).mean())
@@ -81,21 +109,62 @@ def interior_point(design: Design, y: Array, quantile: float, alpha: float, inte
     # Above n, a penalty keeps its coefficient at 0 whatever the data, so it need be no larger.
     penalty = np.minimum(alpha * A.n / A.scale[: A.extra], 2.0 * A.n)
     above, below = np.append(quantile * weights, penalty), np.append((1 - quantile) * weights, penalty)
-    y = np.append((y - centre) / unit, np.zeros(A.extra))
+    program = _Program(A, np.append((y - centre) / unit, np.zeros(A.extra)), above, below)
+    start = _rough_fit(program)
+    found = _pool_and_solve(program, start, quantile if intercept else None) or _frisch_newton(program, start)
+    found.theta[: A.extra][np.abs(found.theta[: A.extra]) < 1e-11] = 0
+    full = unit * A.expand(found.theta)
+    full[-1] += centre
+    return found._replace(theta=full)
 
-    def objective(residuals: Array) -> float:
-        return float(np.maximum(above * residuals, -below * residuals).sum())
 
-    # a and s are d's distances from its bounds, and the residual is w - z.
-    a, s, theta = below.copy(), above.copy(), A.normal_solver(above + below)(A.correlate((above + below) * y))
-    residuals = y - A.apply(theta)
-    for _ in range(3):  # reweighted least squares is cheap, and saves more steps than it takes
-        q = np.where(residuals > 0, above, below) / np.maximum(
-            np.abs(residuals), 0.1 * np.abs(residuals).mean() + 1e-10
-        )
-        theta += A.normal_solver(q)(A.correlate(q * residuals))
+def _rough_fit(program: _Program) -> Array:
+    """Reweighted least squares is cheap, and saves more steps than it takes."""
+    A, y, above, below = program
+    theta = A.normal_solver(above + below)(A.correlate((above + below) * y))
+    for _ in range(3):
         residuals = y - A.apply(theta)
-    cushion = 0.1 * max(objective(residuals) / len(y), 1e-10) / (above + below)
+        sizes = np.abs(residuals)
+        q = np.where(residuals > 0, above, below) / np.maximum(sizes, 0.1 * sizes.mean() + 1e-10)
+        theta += A.normal_solver(q)(A.correlate(q * residuals))
+    return theta
+
+
+def _pool_and_solve(program: _Program, theta: Array, quantile: float | None) -> Solution | None:
+    """Solve with the far rows pooled. That is exact if none changes side; those that do are kept next time."""
+    A, n, n_iter = program.A, program.A.n, 0
+    band = int(5 * np.sqrt(n * len(theta)))
+    if A.design.X.sparse or n < max(4 * band, 8000):
+        return None
+    residuals, kept = (program.y - A.apply(theta))[:n], np.zeros(n, bool)
+    if quantile is not None:  # there is an intercept, and the rough fit is roughest in it
+        level = np.quantile(residuals, quantile)
+        residuals, theta = residuals - level, np.append(theta[:-1], theta[-1] + level)
+    order = np.abs(residuals)
+    for _ in range(4):
+        kept[np.argpartition(order, band)[:band]] = True
+        if 3 * kept.sum() > n:
+            break
+        found = _frisch_newton(program.pooled(kept, residuals), theta)
+        if found.failure:
+            break
+        new, n_iter = (program.y - A.apply(found.theta))[:n], n_iter + found.n_iter
+        crossed = ~kept & (np.where(residuals > 0, new, -new) < -1e-12)
+        if not crossed.any():
+            return found._replace(n_iter=n_iter)
+        if crossed.sum() > band // 4:  # the band was too narrow, so this fit says little
+            band = min(2 * band, n - 1)
+        else:
+            kept |= crossed
+    return None
+
+
+def _frisch_newton(program: _Program, theta: Array) -> Solution:
+    """Interior-point steps with Mehrotra's corrector."""
+    A, y, above, below = program
+    # a and s are d's distances from its bounds, and the residual is w - z.
+    a, s, residuals = below, above, y - A.apply(theta)
+    cushion = 0.1 * max(program.loss(residuals) / len(y), 1e-10) / (above + below)
     w, z = np.maximum(residuals, 0) + cushion, np.maximum(-residuals, 0) + cushion
     for n_iter in range(1, 301):  # noqa: B007
         checkpoint()
@@ -123,16 +192,10 @@ def interior_point(design: Design, y: Array, quantile: float, alpha: float, inte
         a, s, z, w, theta = a + primal * da, s - primal * da, z + dual * dz, w + dual * dw, theta + dual * step
     residuals = y - A.apply(theta)
     vertex = _vertex(A, theta, residuals, np.minimum(a, s) / (above + below) / np.maximum(w + z, 1e-300))
-    if objective(y - A.apply(vertex)) <= objective(residuals) * (1 + 1e-9) + 1e-12 * A.n:
+    if program.loss(y - A.apply(vertex)) <= program.loss(residuals) * (1 + 1e-9) + 1e-12 * A.n:
         theta = vertex
-    theta[: A.extra][np.abs(theta[: A.extra]) < 1e-11] = 0
-    full = unit * A.expand(theta)
-    full[-1] += centre
-    return Solution(
-        full,
-        n_iter,
-        "" if gap <= 1e-7 * size + 1e-12 * A.n else f"its duality gap stayed at {gap / size:.1e} of the loss",
-    )
+    converged = gap <= 1e-7 * size + 1e-12 * A.n
+    return Solution(theta, n_iter, "" if converged else f"its duality gap stayed at {gap / size:.1e} of the loss")
 
 
 def _vertex(A: _Rows, theta: Array, residuals: Array, tightness: Array) -> Array:
