@@ -86,6 +86,10 @@ def show(time: float) -> str:
     return "not accurate" if time == math.inf else f"{1000 * time:.{3 if time < 1 else 5}g} ms"
 
 
+def show_ratio(ratio: float) -> str:
+    return "" if ratio == math.inf else f"{ratio:.1f}x"
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("prefix", nargs="*", help="race only the problems whose names start with one of these")
@@ -102,8 +106,8 @@ def main() -> None:
         ours, fastest = peers.pop("linmod"), min(peers, key=peers.__getitem__)
         stock = min(time for peer, time in peers.items() if peer.startswith("scikit-learn"))
         speedups[name] = over_best, over_stock = peers[fastest] / ours, stock / ours
-        cells = name, show(ours), f"{fastest.split()[0]} {show(peers[fastest])}", f"{over_best:.1f}x", show(stock)
-        print("|", " | ".join(cells), f"| {over_stock:.1f}x |", flush=True)
+        cells = name, show(ours), f"{fastest.split()[0]} {show(peers[fastest])}", show_ratio(over_best), show(stock)
+        print("|", " | ".join(cells), f"| {show_ratio(over_stock)} |", flush=True)
     draw({name: pair for name, pair in speedups.items() if np.isfinite(pair).all()}, arguments.chart)
     print(f"\nThe chart is in {arguments.chart}.")
 
