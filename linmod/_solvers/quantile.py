@@ -83,29 +83,34 @@ class _Program(NamedTuple):
 
     def pooled(self, kept: Array, residuals: Array) -> "_Program":
         """The `kept` rows of X, and the mean of the other rows on each side of the fit. Its loss is never higher."""
-        A, rows, weights = copy.copy(self.A), np.flatnonzero(kept), (self.above + self.below)[: self.A.n]
-        sides = [side for side in (~kept & (residuals > 0), ~kept & (residuals <= 0)) if side.any()]
-        totals = np.array([inner(weights, 1.0 * side) for side in sides])
-        shares = [weights * side / total for side, total in zip(sides, totals, strict=True)]
+        A, rows, weights = self.A, np.flatnonzero(kept), (self.above + self.below)[: self.A.n]
+        sides = [1.0 * side for side in (~kept & (residuals > 0), ~kept & (residuals <= 0)) if side.any()]
+        shares = [weights * side / inner(weights, side) for side in sides]
         values = np.empty((len(rows) + len(sides), A.p))
         A.design.copy_rows(rows, values[: len(rows)])
         values[len(rows) :] = [A.design.correlate(share[:, None], weighted=False)[:, 0] for share in shares]
 
         def pool(v: Array, by: list[Array]) -> Array:
-            return np.concatenate([v[rows], [inner(v[: self.A.n], 1.0 * row) for row in by], v[self.A.n :]])
+            return np.concatenate([v[rows], [inner(v[: A.n], row) for row in by], v[A.n :]])
 
-        A.design, A.n = Design(Matrix(values), None, centred=False), len(values)
-        return _Program(A, pool(self.y, shares), pool(self.above, sides), pool(self.below, sides))
+        fewer = copy.copy(A)
+        fewer.design, fewer.n = Design(Matrix(values), None, centred=False), len(values)
+        return _Program(fewer, pool(self.y, shares), pool(self.above, sides), pool(self.below, sides))
+
+
+def _normalise(design: Design, y: Array, intercept: bool) -> tuple[Array, float, float]:
+    """The weights, scaled to a mean of 1; and y's centre and unit, which is 0 if y is all at its centre."""
+    weights = np.ones(len(y)) if design.weights is None else design.weights * (len(y) / design.total_weight)
+    centre = float(np.median(y)) * intercept
+    return weights, centre, float(np.abs(y - centre).mean())
 
 
 def interior_point(design: Design, y: Array, quantile: float, alpha: float, intercept: bool) -> Solution:
     """The methods of Portnoy and Koenker (1997), and then a vertex. No weight is 0."""
     A = _Rows(design, intercept, alpha > 0)
-    centre = float(np.median(y)) * intercept
-    unit = float(np.abs(y - centre).mean())
+    weights, centre, unit = _normalise(design, y, intercept)
     if not unit or not len(A.free):
         return Solution(np.append(np.zeros(A.p), centre), 0)
-    weights = np.ones(A.n) if design.weights is None else design.weights * (A.n / design.total_weight)
     # Above n, a penalty keeps its coefficient at 0 whatever the data, so it need be no larger.
     penalty = np.minimum(alpha * A.n / A.scale[: A.extra], 2.0 * A.n)
     above, below = np.append(quantile * weights, penalty), np.append((1 - quantile) * weights, penalty)
@@ -235,9 +240,8 @@ def highs(
     scale = np.sqrt(np.where(design.squares > 0, design.squares / design.total_weight, 1))
     shift = np.zeros(len(scale)) if X.shift is None else X.shift
     columns = sparse.diags(1 / scale) @ sparse.csr_array(X.source.T if X.sparse else (X.source - shift).T)
-    weights = np.ones(len(y)) if design.weights is None else design.weights * (len(y) / design.total_weight)
-    centre = float(np.median(y)) * intercept
-    unit = float(np.abs(y - centre).mean()) or 1.0
+    weights, centre, unit = _normalise(design, y, intercept)
+    unit = unit or 1.0
     found = _backend.optimize.linprog(
         (centre - y) / unit,
         sparse.vstack([columns, -columns]),
