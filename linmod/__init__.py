@@ -7,6 +7,9 @@ from linmod import _backend  # noqa: F401  (fails here, with advice, if the kern
 
 _NAMES = {
     "_config": "show_config",
+    "_scorer": "Scorer freeze",
+    "_storage": "load save",
+    "_onnx": "to_onnx",
     "exceptions": "ConvergenceWarning DataConversionWarning NotFittedError",
     "_estimators.elastic_net": "ElasticNet Lasso MultiTaskElasticNet MultiTaskLasso",
     "_estimators.elastic_net_path": "ElasticNetCV LassoCV MultiTaskElasticNetCV MultiTaskLassoCV enet_path lasso_path",

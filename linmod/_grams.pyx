@@ -8,7 +8,7 @@ from linmod._matrix cimport Matrix
 from linmod._primitives.interrupt cimport spend
 from linmod._primitives.lines cimport Line, Window, line_axpy, line_of, stored
 from linmod._primitives.tiles cimport (
-    DEPTH, PANEL, PANEL_SIZE, Slab, add_tiles, column_of, pack_columns, pack_rows, row_of,
+    DEPTH, PANEL, PANEL_SIZE, Slab, add_tiles, column_of, copy_columns, pack_columns, pack_rows, row_of,
 )
 from linmod._primitives.vectors cimport axpy
 
@@ -53,7 +53,8 @@ def add_cross(
 ):
     """out += A' diag(weights) B, for dense A and B, at least where column <= row + band. The window is A's."""
     cdef Py_ssize_t first = window[0], start, stop, width = min(out.shape[1], window[3] + band)
-    cdef Panels left = Panels(min(<Py_ssize_t> BLOCK, window[3] - window[2])), right = Panels(width)
+    cdef Py_ssize_t block = BLOCK // 16 if A.by_column and width <= PANEL else BLOCK  # used once, so kept in L1
+    cdef Panels left = Panels(min(block, window[3] - window[2])), right = Panels(width)
     cdef const double* w = NULL if weights is None else &weights[0]
     cdef double unchecked = 0
     cdef Slab slab
@@ -64,12 +65,19 @@ def add_cross(
             right.pack(B, &slab, 0, width, 0)
             start = window[2]
             while start < window[3]:
-                stop = min(start + BLOCK, window[3])
-                left.pack(A, &slab, start, stop, 0)
-                add_tiles(
-                    slab.depth, left.values, stop - start, right.values, width, start + band,
-                    &out[start, 0], out.shape[1],
-                )
+                stop = min(start + block, window[3])
+                if A.by_column:
+                    copy_columns(&A.lines, &slab, start, stop, left.values)
+                    add_tiles(
+                        slab.depth, left.values, True, stop - start, right.values, width, start + band,
+                        &out[start, 0], out.shape[1],
+                    )
+                else:
+                    left.pack(A, &slab, start, stop, 0)
+                    add_tiles(
+                        slab.depth, left.values, False, stop - start, right.values, width, start + band,
+                        &out[start, 0], out.shape[1],
+                    )
                 spend(&unchecked, DEPTH * (stop - start) * (width + 16) / 16)
                 start = stop
             first += DEPTH
@@ -97,7 +105,7 @@ def add_gram(
             for i in range(slab.depth):
                 ones[i * PANEL] = slab.scale[i]
             panels.pack(Y, &slab, 0, height - width, width)
-            add_tiles(slab.depth, panels.values, height, panels.values, width, 0, &out[0, 0], width)
+            add_tiles(slab.depth, panels.values, False, height, panels.values, width, 0, &out[0, 0], width)
             spend(&unchecked, DEPTH * height * (width + 32) / 32)
             first += DEPTH
 

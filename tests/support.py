@@ -10,7 +10,10 @@ seeds = st.integers(0, 2**32 - 1)
 LAYOUTS = {"C": np.ascontiguousarray, "F": np.asfortranarray, "csr": sp.csr_array, "csc": sp.csc_matrix}
 layouts = st.sampled_from(sorted(LAYOUTS)).map(LAYOUTS.get)
 
-ESTIMATORS = [getattr(linmod, name) for name in linmod.__all__ if hasattr(getattr(linmod, name), "fit")]
+ESTIMATORS = [
+    getattr(linmod, name) for name in linmod.__all__ if name[0].isupper() and hasattr(getattr(linmod, name), "fit")
+]
+PREDICTORS = [estimator for estimator in ESTIMATORS if hasattr(estimator, "predict")]
 
 
 def regression(n, p, targets=None, seed=0, rho=0.5, density=1.0):
@@ -52,3 +55,11 @@ def glm_violation(X, slopes, model, l1, l2, lower=-np.inf, upper=np.inf):
     assert np.all((lower <= coef) & (coef <= upper))
     worst = np.max(np.maximum(rise, fall) / np.linalg.norm(X, axis=0))
     return max(worst, model.fit_intercept * np.abs(slopes.sum(0)).max() / len(X) ** 0.5) / np.linalg.norm(slopes)
+
+
+def example_for(estimator, classes=3, n=60):
+    """Four columns, and targets that suit the estimator."""
+    X, Y = regression(n, 4, 2)
+    if estimator._estimator_type == "classifier":
+        return X, np.array(["no", "yes", "maybe", "never"])[np.argsort(np.argsort(Y[:, 0])) * classes // n]
+    return X, Y if "MultiTask" in estimator.__name__ else np.abs(Y[:, 0])

@@ -57,7 +57,7 @@ class Declared(SklearnProtocol):
         cls._defaults = {field.name: field.default for field in fields}
         cls._rules = {field.name: field.type.__metadata__[0] for field in fields}  # type: ignore[union-attr]
         if not cls.__name__.startswith("_"):
-            cls.__doc__ = cls._document()
+            cls.__doc__, cls.__module__ = cls._document(), "linmod"  # so that pickles name no private module
 
     @classmethod
     def _document(cls) -> str:
@@ -68,6 +68,14 @@ class Declared(SklearnProtocol):
             for name, rule in cls._rules.items()
         )
         return "\n".join([summary.strip(), "\nParameters\n----------", *entries, "\n" + heading + attributes])
+
+    def __getstate__(self) -> dict[str, Any]:
+        """The parameters and attributes as plain data. Pickles and model files both hold this."""
+        return vars(self).copy()
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """A parameter that is newer than the state has its default, from the class."""
+        vars(self).update(state)
 
     def _checked(self) -> Self:
         """Check the parameters. Return a copy if some are NumPy scalars, whose arithmetic overflows and rounds."""
@@ -129,7 +137,7 @@ class Estimator(Declared):
         X, names = as_matrix(X)
         owner, known = type(self).__name__, vars(self).get("feature_names_in_")
         if names is not None and known is not None:
-            _check_names(names.tolist(), known.tolist())
+            check_names(names.tolist(), known.tolist())
         elif known is not None:
             _warn(f"X does not have valid feature names, but {owner} was fitted with feature names")
         elif names is not None:
@@ -139,7 +147,7 @@ class Estimator(Declared):
         return X
 
 
-def _check_names(names: list[str], known: list[str]) -> None:
+def check_names(names: list[str], known: list[str]) -> None:
     if names == known:
         return
     lines = []

@@ -115,17 +115,19 @@ class Classifier(LinearModel):
             )
         return labels
 
+    def _links(self) -> tuple[str, str | None]:
+        return "labels" if vars(self).get("_multilabel") else "class", None
+
     def decision_function(self, X: Input) -> Array:
         """Return each class's score. With two classes, only that of the second."""
-        scores = self._scores(X)
-        return scores[:, 0] if scores.shape[1:] == (1,) else scores
-
-    def _classify(self, scores: Array) -> Array:
-        return self.classes_[(scores > 0).astype(np.intp) if scores.ndim == 1 else scores.argmax(1)]
+        return self._predict(X, "decision")
 
     def predict(self, X: Input) -> Array:
         """Return the class with the highest score."""
-        return self._classify(self.decision_function(X))
+        if self.__dict__.get("_multilabel"):
+            return (self._predict(X, "identity") > 0).astype(int)
+        numbers = self._predict(X, "class")
+        return self.classes_[numbers]
 
     def score(self, X: Input, y: Input, sample_weight: Input = None) -> float:
         """Return the share of rows that are classified correctly."""

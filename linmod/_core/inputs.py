@@ -5,6 +5,7 @@ then says where it is.
 """
 
 import sys
+from collections import Counter
 from typing import Any, NoReturn
 
 import numpy as np
@@ -74,22 +75,29 @@ def _float_type(dtype: np.dtype, name: str) -> type:
 
 
 def _from_frame(X: Input, name: str) -> tuple[Input, Array | None]:
+    """A frame of plain numbers converts itself. narwhals takes the rest column by column, to name any that is wrong."""
     import narwhals.stable.v2 as nw
 
-    frame = nw.from_native(X, eager_only=True)
-    columns = frame.columns
-    strings = sum(isinstance(column, str) for column in columns)
-    if 0 < strings < len(columns) and name != "y":
+    pandas, polars = nw.dependencies.is_pandas_dataframe(X), nw.dependencies.is_polars_dataframe(X)
+    columns = X.columns.tolist() if pandas else X.columns if polars else nw.from_native(X, eager_only=True).columns
+    strings = [issubclass(kind, str) for kind in set(map(type, columns))]
+    if any(strings) and not all(strings) and name != "y":
         raise TypeError(f"{name}'s column names must all be strings, or none: use {name}.columns.astype(str).")
-    names = np.array(columns, dtype=object) if strings else None
+    if len(set(columns)) < len(columns):
+        raise ValueError(f"{name} has two columns named {Counter(columns).most_common(1)[0][0]!r}.")
+    names = np.array(columns, dtype=object) if any(strings) else None
     if not columns:
-        return np.empty(frame.shape), None
-    if nw.dependencies.is_pandas_dataframe(X):
-        kinds = set(X.dtypes)
-        if all(hasattr(kind, "fill_value") and kind.fill_value == 0 for kind in kinds):
-            return X.sparse.to_coo(), names
-        if all(isinstance(kind, np.dtype) and kind.kind in "biuf" for kind in kinds):
-            return X.to_numpy(_float_type(np.result_type(*kinds), name)), names
+        return np.empty((len(X), 0)), None
+    if pandas and len(X) <= 16 and (values := X.to_numpy()).dtype.kind in "biuf":  # `dtypes` alone takes longer
+        return values, names
+    kinds = set(X.dtypes) if pandas or polars else set()
+    if pandas and all(hasattr(kind, "fill_value") and kind.fill_value == 0 for kind in kinds):
+        return X.sparse.to_coo(), names
+    if pandas and all(isinstance(kind, np.dtype) and kind.kind in "biuf" for kind in kinds):
+        return X.to_numpy(_float_type(np.result_type(*kinds), name)), names
+    if polars and all(kind.is_float() or kind.is_integer() for kind in kinds) and not any(X.null_count().row(0)):
+        return X.to_numpy(), names
+    frame = nw.from_native(X, eager_only=True)
     schema = frame.schema
     values = np.empty(frame.shape, np.float32 if set(schema.values()) == {nw.Float32()} else float, "F")
     for j, (column, kind) in enumerate(schema.items()):

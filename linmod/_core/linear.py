@@ -6,27 +6,13 @@ from typing import Any, ClassVar, Self
 import numpy as np
 
 from linmod._core.base import Data, Estimator
-from linmod._core.inputs import as_targets, as_weights, check_finite, is_sparse
+from linmod._core.inputs import as_targets, as_weights
 from linmod._core.metrics import r2
 from linmod._core.params import FitIntercept
+from linmod._core.prediction import predict_checked, predict_polars_row, predict_rows
 from linmod._core.typing import Array, Fitted, Input
-from linmod._design.passes import cross
 from linmod._matrix import Matrix
-from linmod._rows import predict_rows
 from linmod.exceptions import DataConversionWarning, _warn
-
-
-def linear_scores(X: Matrix, coef: Array, intercept: Input) -> Array:
-    """X coef' + intercept, summed in float64."""
-    coef = coef.toarray() if is_sparse(coef) else np.asarray(coef)  # type: ignore[attr-defined]
-    if coef.shape[-1:] != X.shape[1:]:
-        raise ValueError(f"X has {X.shape[1]} features, but coef_ has shape {coef.shape}.")
-    scores = cross(X.T, np.ascontiguousarray(np.atleast_2d(coef).T, float))
-    if not np.isfinite(scores).all():
-        check_finite(X.source, "X")
-    scores += intercept
-    single = X.source.dtype == coef.dtype == np.float32
-    return (scores[:, 0] if coef.ndim == 1 else scores).astype(np.float32 if single else float, copy=False)
 
 
 def linear_attributes(data: Data, coef: Array, x_centre: Array, y_centre: Array, flat: bool) -> Fitted:
@@ -63,10 +49,21 @@ class LinearModel(Estimator):
         vars(model).update(fitted, n_features_in_=fitted["coef_"].shape[-1], scoring=None)
         return model
 
-    def _scores(self, X: Input) -> Array:
-        if (scores := predict_rows(self.__dict__, X)) is not None:
-            return scores
-        return linear_scores(self._checked_input(X), self.coef_, self.intercept_)
+    def _links(self) -> tuple[str, str | None]:
+        """What `predict` makes of the scores, and what `predict_proba` does. See `Scorer`."""
+        return "identity", None
+
+    def _linear_state(self) -> Fitted:
+        """The attributes that prediction reads."""
+        return vars(self)
+
+    def _predict(self, X: Input, link: str) -> Array:
+        if (result := predict_rows(self.__dict__, X, link)) is None:
+            result = predict_polars_row(self.__dict__, X, link)
+        return self._predict_checked(self._checked_input(X), link) if result is None else result
+
+    def _predict_checked(self, X: Matrix, link: str) -> Array:
+        return predict_checked(X, self._linear_state(), link)
 
 
 class Regressor(LinearModel):
@@ -86,7 +83,9 @@ class Regressor(LinearModel):
 
     def predict(self, X: Input) -> Array:
         """Return the predictions for the rows of X."""
-        return self._scores(X)
+        if (result := predict_rows(self.__dict__, X, "identity")) is not None:  # a call less, in half a microsecond
+            return result
+        return self._predict(X, "identity")
 
     def score(self, X: Input, y: Input, sample_weight: Input = None) -> float:
         """Return R², averaged over the targets."""

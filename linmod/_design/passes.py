@@ -60,8 +60,15 @@ def _share(kernel: Kernel, shape: tuple[int, ...], X: Matrix, work: float, onto:
     if threads > 1 and (not X.by_column if X.sparse else n > p):
         total = sum_over_rows(kernel, shape, n, p, threads)
         return total if onto is None else np.add(onto, total, out=onto)
-    out = _cleared(shape) if onto is None else onto
-    parallel(lambda columns: kernel(out, (0, n, *columns)), spans(p, threads), threads)
+    large = onto is None and threads > 1 and shape[0] == p > 1000  # then each thread clears its own part
+    out = np.empty(shape) if large else _cleared(shape) if onto is None else onto
+
+    def part(columns: tuple[int, int]) -> None:
+        if large:
+            out[slice(*columns)] = 0
+        kernel(out, (0, n, *columns))
+
+    parallel(part, spans(p, threads), threads)
     return out
 
 

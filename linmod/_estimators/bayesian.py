@@ -5,8 +5,9 @@ from typing import Annotated, Any, ClassVar, Self
 import numpy as np
 
 from linmod._core.base import Data
-from linmod._core.linear import Regressor, linear_attributes, linear_scores
+from linmod._core.linear import Regressor, linear_attributes
 from linmod._core.params import BOOL, NONE, CopyX, MaxIter, Verbose, number
+from linmod._core.prediction import predict_checked
 from linmod._core.threads import serial_blas, spans
 from linmod._core.typing import Array, Fitted, Input
 from linmod._solvers.direct import LeastSquares
@@ -57,10 +58,10 @@ class _Bayesian(Regressor):
 
     def predict(self, X: Input, return_std: bool = False) -> Any:
         """Return the predictions, and with `return_std` also the standard deviations of y about them."""
-        X = self._checked_input(X)
-        mean, state, columns = linear_scores(X, self.coef_, self.intercept_), vars(self), self._uncertain()
         if not return_std:
-            return mean
+            return super().predict(X)
+        X = self._checked_input(X)
+        mean, state, columns = predict_checked(X, vars(self), "identity"), vars(self), self._uncertain()
         variance, source = np.empty(len(mean)), X.source.tocsr() if X.sparse else X.source
         for start, stop in spans(len(mean), X.shape[0] * X.shape[1] // 2**20):
             rows = source[start:stop].toarray() if X.sparse else source[start:stop]

@@ -6,14 +6,14 @@ from typing import Annotated, Any, ClassVar, Self
 import numpy as np
 
 from linmod._core.base import Data
-from linmod._core.inputs import as_targets, as_weights, check_finite
-from linmod._core.linear import Regressor, as_vector, linear_scores
+from linmod._core.inputs import as_targets, as_weights
+from linmod._core.linear import Regressor, as_vector
 from linmod._core.params import NONE, Kind, WarmStart, integer, number, one_of
+from linmod._core.prediction import column_of, exposure_of, linear_scores
 from linmod._core.threads import serial_blas
 from linmod._core.typing import Array, Fitted, Input
 from linmod._estimators.generalized import _Generalized, parameter_attributes, previous_parameters
 from linmod._estimators.penalised import Alpha, L1Ratio
-from linmod._matrix import Matrix
 from linmod._solvers import losses
 from linmod._solvers.glm import Fitter, design_for
 from linmod._solvers.losses import Loss
@@ -21,10 +21,6 @@ from linmod._solvers.objective import Objective, Result, Status
 from linmod.exceptions import ConvergenceWarning, _warn
 
 _COLUMN = NONE | integer(-(2**62)) | Kind("a column's name", lambda value: isinstance(value, str))
-
-
-def _column(X: Matrix, j: int) -> Array:
-    return (X.source[:, [j]].toarray()[:, 0] if X.sparse else X.source[:, j]).astype(float)
 
 
 def _first(wrong: Array, message: str, values: Array) -> None:
@@ -76,10 +72,10 @@ class _GLM(_Generalized, Regressor):
         shifted, exposed = self._position("offset_feature", data), self._position("exposure_feature", data)
         if exposed is not None and (loss.is_identity or exposed == shifted):
             raise ValueError("exposure_feature needs a log link, and a column other than offset_feature.")
-        offset = None if shifted is None else _column(data.X, shifted)
+        offset = None if shifted is None else column_of(data.X, shifted)
         weights = data.weights
         if exposed is not None:
-            exposure = self._exposure(data.X, exposed)
+            exposure = exposure_of(data.X, exposed)
             weights = self._exposed_weights(exposure, y, weights)
             offset = np.log(np.where(exposure > 0, exposure, 1)) + (0 if offset is None else offset)
         fixed = [j for j in (shifted, exposed) if j is not None]
@@ -121,13 +117,6 @@ class _GLM(_Generalized, Regressor):
         result, method = solve(loss, theta)
         return result, method, {}
 
-    def _exposure(self, X: Matrix, column: int) -> Array:
-        exposure = _column(X, column)
-        if not np.isfinite(exposure).all():
-            check_finite(X.source, "X")
-        _first(exposure < 0, "exposure_feature must not be negative", exposure)
-        return exposure
-
     def _exposed_weights(self, exposure: Array, y: Array, weights: Array | None) -> Array | None:
         """A row with no exposure says nothing, unless it is impossible."""
         if exposure.all():
@@ -138,32 +127,25 @@ class _GLM(_Generalized, Regressor):
             raise ValueError("exposure_feature is 0 on every row that has weight.")
         return weights
 
-    def _predictor(self, X: Input) -> tuple[Array, Array | None, Matrix]:
-        """The linear predictor in float64, without the exposure; and the exposure."""
-        X, coef = self._checked_input(X), np.array(self.coef_, float)
-        if (exposed := vars(self).get("_exposed")) is not None:
-            coef[exposed] = 0
-        return linear_scores(X, coef, self.intercept_), None if exposed is None else self._exposure(X, exposed), X
-
     def _fitted_loss(self) -> Loss:
         return Loss(*vars(self)["_family"]) if "_family" in vars(self) else self._loss()
 
+    def _links(self) -> tuple[str, str | None]:
+        return "identity" if self._fitted_loss().is_identity else "log", None
+
     def predict(self, X: Input) -> Array:
         """Return the mean of y for each row of X."""
-        mean, exposure, X = self._predictor(X)
-        if not self._fitted_loss().is_identity:
-            np.exp(mean, out=mean)
-        single = X.source.dtype == np.asarray(self.coef_).dtype == np.float32
-        return (mean if exposure is None else mean * exposure).astype(np.float32 if single else float, copy=False)
+        return self._predict(X, self._links()[0])
 
     def score(self, X: Input, y: Input, sample_weight: Input = None) -> float:
         """Return D², the share of the deviance of the weighted mean of y that the model explains."""
-        (predictor, exposure, _), loss = self._predictor(X), self._fitted_loss()
+        X, loss, exposed = self._checked_input(X), self._fitted_loss(), vars(self).get("_exposed")
+        predictor = linear_scores(X, np.asarray(self.coef_, float), self.intercept_, skipped=exposed)
         y = np.ascontiguousarray(as_vector(as_targets(y, len(predictor)), type(self).__name__))
         self._check_range(y, loss)
         weights = as_weights(sample_weight, len(y))
-        if exposure is not None:
-            weights = self._exposed_weights(exposure, y, weights)
+        if exposed is not None:
+            weights = self._exposed_weights(exposure := exposure_of(X, exposed), y, weights)
             predictor += np.log(np.where(exposure > 0, exposure, 1))
         weights = np.ones(len(y)) if weights is None else weights
         null, least = np.tile(loss.constant_fit(y, weights, None), (len(y), 1)), loss.least(y, weights)

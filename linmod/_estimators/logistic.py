@@ -30,13 +30,13 @@ from linmod._core.params import (
     number,
     one_of,
 )
+from linmod._core.prediction import log_probabilities
 from linmod._core.progress import map_with_progress
 from linmod._core.splits import make_folds
 from linmod._core.threads import parallel, serial_blas, threads_for
 from linmod._core.typing import Array, Fitted, Input
 from linmod._estimators.generalized import _Generalized, parameter_attributes, previous_parameters
 from linmod._matrix import Matrix
-from linmod._rows import predict_rows
 from linmod._solvers.glm import SOLVERS, Fitter, Guide, design_for
 from linmod._solvers.losses import Loss
 from linmod._solvers.objective import Limits, Objective, Status
@@ -136,28 +136,14 @@ class _Logistic(_Generalized, Sparsifiable, Classifier):
 
     def predict_log_proba(self, X: Input) -> Array:
         """Return the logarithm of each class's probability. It is finite however small that is."""
-        scores = self.decision_function(X)
-        if scores.ndim == 1:
-            return -np.logaddexp(0, np.column_stack([scores, -scores]))
-        if vars(self).get("_ovr"):
-            scores = -np.logaddexp(0, -scores)
-        scores -= scores.max(1, keepdims=True)
-        return scores - np.log(np.exp(scores).sum(1, keepdims=True))
+        return log_probabilities(self.decision_function(X), vars(self).get("_ovr", False))
 
     def predict_proba(self, X: Input) -> Array:
         """Return each class's probability, in the order of `classes_`."""
-        if not self.__dict__.get("_ovr") and (chances := predict_rows(self.__dict__, X, True)) is not None:
-            return chances
-        scores = self.decision_function(X)
-        if vars(self).get("_ovr"):
-            scores = -np.logaddexp(0, -scores)
-        return probabilities(scores)
+        return self._predict(X, "ovr" if self.__dict__.get("_ovr") else "softmax")
 
-
-def probabilities(scores: Array) -> Array:
-    Z = np.asarray(scores, float)
-    Z = np.column_stack([np.zeros_like(Z), Z]) if Z.ndim == 1 else Z
-    return Loss("softmax").evaluate(np.zeros(len(Z)), np.zeros(len(Z)), Z).curvatures.astype(scores.dtype, copy=False)
+    def _links(self) -> tuple[str, str | None]:
+        return "class", "ovr" if vars(self).get("_ovr") else "softmax"
 
 
 def _with_constant(X: Matrix, value: float) -> Matrix:

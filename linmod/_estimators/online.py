@@ -1,6 +1,6 @@
 """What the stochastic estimators share: `fit`, `partial_fit`, and reading a model while it learns."""
 
-import copy
+from contextlib import nullcontext
 from typing import Annotated, Any, ClassVar, Self
 
 import numpy as np
@@ -10,8 +10,8 @@ from linmod._core import threads
 from linmod._core.base import Data
 from linmod._core.classifier import Sparsifiable
 from linmod._core.inputs import as_floats, as_weights, check_finite
-from linmod._core.linear import linear_scores
 from linmod._core.params import BOOL, NONE, RandomState, Verbose, WarmStart, draw_seed, integer, number
+from linmod._core.prediction import predict_checked
 from linmod._core.progress import progress
 from linmod._core.typing import Array, Fitted, Input
 from linmod._design.passes import by_row
@@ -95,30 +95,36 @@ class _Online(Sparsifiable):
         else:
             super().__setattr__(name, value)
 
-    def __copy__(self) -> Self:
-        other = object.__new__(type(self))
-        vars(other).update(self.__getstate__())
-        if "_model" in vars(self):
-            vars(other)["_model"] = copy.copy(vars(self)["_model"])
-        return other
-
     def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "_quick"}
+        model = vars(self).get("_model")
+        with nullcontext() if model is None else model.lock:
+            state = {name: value for name, value in vars(self).copy().items() if name not in ("_quick", "_model")}
+            return state if model is None else state | {"_online": model.as_data()}
 
-    def _scores(self, X: Input) -> Array:
-        X, model = self._checked_input(X), vars(self).get("_model")
-        if model is None:
-            return linear_scores(X, *self._shape(*(getattr(self, name) for name in self._published)))
-        with model.lock:
-            if not vars(self).keys().isdisjoint(self._published):
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        if online := vars(self).pop("_online", None):
+            classes = len(state["classes_"]) if self._estimator_type == "classifier" else 1
+            vars(self)["_model"] = OnlineModel.from_data(online, state["n_features_in_"], classes if classes > 2 else 1)
+
+    def _linear_state(self, features: Array | None = None) -> Fitted:
+        """With `features`, that for X as `_compact` cuts it."""
+        model = vars(self).get("_model")
+        with nullcontext() if model is None else model.lock:
+            if model is None or not vars(self).keys().isdisjoint(self._published):
                 coef, intercept = self._shape(*(getattr(self, name) for name in self._published))
-            elif model.units is None and _is_narrow(X):
-                features, X = _compact(X)
-                coef, intercept = model.parameters(features)
             else:
-                coef, intercept = model.parameters()
-        scores = linear_scores(X, coef, intercept)
-        return scores[:, 0] if scores.shape[1:] == (1,) else scores
+                coef, intercept = model.parameters(features)
+        coef = self._shape(as_floats(coef, "coef_", keep_single=True), intercept)[0]
+        return {"coef_": coef, "intercept_": intercept, "n_features_in_": np.shape(coef)[-1]}
+
+    def _predict_checked(self, X: Matrix, link: str) -> Array:
+        model, features = vars(self).get("_model"), None
+        with nullcontext() if model is None else model.lock:
+            if model and model.units is None and _is_narrow(X) and vars(self).keys().isdisjoint(self._published):
+                features, X = _compact(X)
+            state = self._linear_state(features)
+        return predict_checked(X, state, link)
 
     def _given(self, values: tuple[Input, ...], names: tuple[str, str], p: int, k: int) -> tuple[Array, Array]:
         """Published or initial attributes, as features x outputs and biases. None means zeros."""

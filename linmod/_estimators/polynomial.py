@@ -76,8 +76,20 @@ class PolynomialFeatures(Estimator):
         lowest, degree = max(int(degrees[0]), 1), min(int(degrees[1]), p if distinct else MAX_COLUMNS)
         if _count(p, degree, distinct) >= MAX_COLUMNS:
             raise TooLargeError(f"Degree {degree} in {p} features would make more than {MAX_COLUMNS} output columns.")
-        columns = self.include_bias + _count(p, degree, distinct) - _count(p, min(lowest - 1, degree), distinct)
-        return {"n_output_features_": int(columns), "_terms": (lowest, degree, bool(distinct), bool(self.include_bias))}
+        terms = lowest, degree, bool(distinct), bool(self.include_bias)
+        return {"n_output_features_": _width(p, *terms), "_terms": terms}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        if "_terms" in state:  # the kernel trusts them
+            (lowest, degree, distinct, bias), p = state["_terms"], state["n_features_in_"]
+            valid = lowest >= 1 and 0 <= degree <= (p if distinct else degree) and {distinct, bias} <= {False, True}
+            if (
+                not valid
+                or _count(p, degree, distinct) >= MAX_COLUMNS
+                or _width(p, *state["_terms"]) != state["n_output_features_"]
+            ):
+                raise ValueError("n_output_features_ does not agree with the degrees.")
+        super().__setstate__(state)
 
     def _monomials(self) -> Iterator[tuple[int, ...]]:
         self._check_fitted()
@@ -165,11 +177,9 @@ class PolynomialFeatures(Estimator):
 
     def _sparse(self, X: Matrix) -> Any:
         rows, (n, p), width = stored_by(X, column=False), X.shape, vars(self)["n_output_features_"]
-        lowest, degree, distinct, bias = vars(self)["_terms"]
+        lowest, degree, distinct, bias = terms = vars(self)["_terms"]
         lengths, places = np.unique(np.diff(rows.source.indptr), return_inverse=True)
-        sizes = [
-            bias + _count(m, degree, distinct) - _count(m, min(lowest - 1, degree), distinct) for m in lengths.tolist()
-        ]
+        sizes = [_width(m, *terms) for m in lengths.tolist()]
         total = sum(size * count for size, count in zip(sizes, np.bincount(places).tolist(), strict=True))
         index = np.dtype(np.int32 if max(total, _count(p, degree, distinct)) < 2**31 - 1 else np.int64)
         check_room("The output", (total,), X.source.dtype.itemsize + index.itemsize)
@@ -197,6 +207,10 @@ def _count(p: int, degree: int, distinct: bool) -> int:
     if min(p, degree) > 64:
         return MAX_COLUMNS
     return sum(math.comb(p, d + 1) for d in range(min(p, degree))) if distinct else math.comb(p + degree, degree) - 1
+
+
+def _width(p: int, lowest: int, degree: int, distinct: bool, bias: bool) -> int:
+    return bias + _count(p, degree, distinct) - _count(p, min(lowest - 1, degree), distinct)
 
 
 def _moves(p: int, lowest: int, degree: int, distinct: bool, bias: bool) -> Array:

@@ -13,8 +13,8 @@ import numpy as np
 
 from linmod._core.base import Data, Estimator
 from linmod._core.inputs import check_finite
-from linmod._core.linear import linear_scores
 from linmod._core.params import CALLABLE, INFINITY, NONE, REAL, Kind, RandomState, draw_seed, integer, number, one_of
+from linmod._core.prediction import linear_scores
 from linmod._core.threads import serial_blas
 from linmod._core.typing import Array, Fitted, Input
 from linmod._estimators.ridge import LinearRegression
@@ -185,8 +185,10 @@ class RANSACRegressor(Estimator):
 
     def predict(self, X: Input) -> Array:
         """Return the final fit's predictions."""
-        X = self._checked_input(X)
-        return self.estimator_.predict(X.source)
+        plain = type(X) is np.ndarray and X.shape[1:] == (self.__dict__.get("n_features_in_"),)
+        if not plain or self.estimator is not None or "feature_names_in_" in self.__dict__:
+            X = self._checked_input(X).source
+        return self.estimator_.predict(X)
 
     def score(self, X: Input, y: Input, sample_weight: Input = None) -> float:
         """Return the final fit's score."""

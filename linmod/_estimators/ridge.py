@@ -140,9 +140,6 @@ class _SignedTargets(Classifier):
         signed = data._replace(y=np.where(members, 1.0, -1.0), weights=weights)
         return signed, {"classes_": classes, "_multilabel": data.y.ndim == 2}
 
-    def _classify(self, scores: Array) -> Array:
-        return (scores > 0).astype(int) if vars(self).get("_multilabel") else super()._classify(scores)
-
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.classifier_tags.multi_label = True

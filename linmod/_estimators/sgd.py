@@ -11,7 +11,8 @@ from linmod._core.classifier import Classifier, ClassWeight, Labels, class_facto
 from linmod._core.linear import Regressor
 from linmod._core.metrics import r2
 from linmod._core.params import BOOL, INFINITY, NONE, Kind, RandomState, integer, number, one_of
-from linmod._core.typing import Array, Input
+from linmod._core.prediction import log_probabilities, predict_rows
+from linmod._core.typing import Array, Fitted, Input
 from linmod._design.passes import cross
 from linmod._estimators.online import Task, _Online
 from linmod._estimators.penalised import Alpha, LowerBounds, UpperBounds
@@ -22,6 +23,7 @@ from linmod._solvers.sgd import Examples, Rule
 
 _SCHEDULES = "constant", "optimal", "invscaling", "adaptive"
 _REGRESSION_LOSSES = "squared_error", "huber", "epsilon_insensitive", "squared_epsilon_insensitive"
+_PROBABILITY_LINKS = {"log_loss": "ovr", "modified_huber": "modified_huber"}
 _SHARE = Kind("a float in (0, 1)", lambda value: number(0, 1, above=True).accepts(value) and value < 1)
 Eta0 = Annotated[float, number(0)("The first learning rate, unless that is 'optimal'. For 'pa1' and 'pa2', their C.")]
 PowerT = Annotated[float, number()("The 'invscaling' rate is eta0 / t**power_t.")]
@@ -222,34 +224,34 @@ class SGDClassifier(_SGD, _OnlineClassifier):
     learning_rate: Schedule = "optimal"
     power_t: PowerT = 0.5
 
+    def _links(self) -> tuple[str, str | None]:
+        return "class", _PROBABILITY_LINKS.get(self.loss)
+
+    def _chances(self, X: Input) -> Array:
+        return self._predict(X, _PROBABILITY_LINKS[self.loss])
+
     def _log_chances(self, X: Input) -> Array:
-        scores = self.decision_function(X)
-        scores = np.column_stack([-scores, scores]) if scores.ndim == 1 else scores
         if self.loss == "log_loss":
-            logs = -np.logaddexp(0, -scores)
-        else:
-            chances = np.clip(scores, -1, 1) + 1
-            chances[~chances.any(1)] = 1
-            logs = np.log(chances, out=np.full_like(chances, -np.inf), where=chances > 0)
-        logs -= logs.max(1, keepdims=True)
-        return logs - np.log(np.exp(logs).sum(1, keepdims=True))
+            return log_probabilities(self.decision_function(X), one_vs_rest=True)
+        with np.errstate(divide="ignore"):
+            return np.log(self._chances(X))
+
+    def _if_probabilistic(self, method: Any) -> Any:
+        if self.loss not in _PROBABILITY_LINKS:
+            raise AttributeError(f"probability estimates are not available for loss={self.loss!r}")
+        return method
 
     @property
     def predict_log_proba(self) -> Any:
         """Return the logarithm of each class's probability. Only the log_loss and modified_huber losses have it."""
-        if self.loss not in ("log_loss", "modified_huber"):
-            raise AttributeError(f"probability estimates are not available for loss={self.loss!r}")
-        return self._log_chances
+        return self._if_probabilistic(self._log_chances)
 
     @property
     def predict_proba(self) -> Any:
         """Return each class's probability. Only the log_loss and modified_huber losses have it."""
-        log_chances = self.predict_log_proba
+        return self._if_probabilistic(self._chances)
 
-        def predict_proba(X: Input) -> Array:
-            return np.exp(log_chances(X))
-
-        return predict_proba
+    _chances.__name__, _log_chances.__name__ = "predict_proba", "predict_log_proba"  # scikit-learn's scorers read these
 
 
 class SGDRegressor(_SGD, _OnlineRegressor):
@@ -355,9 +357,18 @@ class SGDOneClassSVM(_Online):
     def _shape(self, coef: Array, intercept: Array) -> tuple[Array, Array]:
         return coef[0] if isinstance(coef, np.ndarray) and coef.ndim == 2 else coef, 1 - intercept
 
+    def _links(self) -> tuple[str, str | None]:
+        return "inlier", None
+
+    def _linear_state(self, features: Array | None = None) -> Fitted:
+        state = super()._linear_state(features)
+        return state | {"intercept_": state["intercept_"] - 1}
+
     def decision_function(self, X: Input) -> Array:
         """Return X w - offset, which is negative for outliers."""
-        return self._scores(X) - 1
+        own = self.__dict__.copy()
+        own["intercept_"] = np.negative(own["offset_"]) if "offset_" in own else None
+        return self._predict(X, "decision") if (scores := predict_rows(own, X, "decision")) is None else scores
 
     def score_samples(self, X: Input) -> Array:
         """Return X w."""

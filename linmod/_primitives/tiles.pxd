@@ -85,11 +85,30 @@ cdef inline void pack_columns(
             column[i * PANEL] = slab.scale[i] * entry(x, i)
 
 
+cdef inline void copy_columns(
+    const Lines* X, const Slab* slab, Py_ssize_t start, Py_ssize_t stop, double* out
+) noexcept nogil:
+    """Copy a range of rows of some stored columns, each whole. A left factor needs no more, so it is not transposed."""
+    cdef Py_ssize_t i, j, size = 4 if X.single else 8
+    cdef Line x
+    cdef const char* ahead
+    for j in range(start, stop):
+        x, i = segment(line_of(X, j), slab.first, slab.first + slab.depth), 0
+        ahead = line_of(X, min(j + 8, X.count - 1)).values + slab.first * size
+        while i + LANES <= x.size:
+            prefetch(ahead + i * size)
+            store(out + i, load(slab.scale + i) * entries(x, i))
+            i += LANES
+        for i in range(i, x.size):
+            out[i] = slab.scale[i] * entry(x, i)
+        out += DEPTH + 1
+
+
 cdef inline void add_tile(
-    Py_ssize_t depth, const double* a, const double* b, double* out, Py_ssize_t stride,
+    Py_ssize_t depth, const double* a, bint whole, const double* b, double* out, Py_ssize_t stride,
     Py_ssize_t height, Py_ssize_t width,
 ) noexcept nogil:
-    """Add a'b, for TILE_ROWS packed columns `a` and a panel `b`, to the height x width corner of `out`."""
+    """Add a'b, for TILE_ROWS packed or `whole` columns `a` and a panel `b`, to a height x width corner of `out`."""
     cdef vec sums[TILE_ROWS][PANEL_VECS]
     cdef double edge[TILE_ROWS][PANEL]
     cdef Py_ssize_t i, j, k
@@ -100,7 +119,7 @@ cdef inline void add_tile(
     for k in range(depth):
         for i in range(TILE_ROWS):
             for j in range(PANEL_VECS):
-                sums[i][j] += splat(a[k * PANEL + i]) * load(b + k * PANEL + j * LANES)
+                sums[i][j] += splat(a[i * (DEPTH + 1) + k if whole else k * PANEL + i]) * load(b + k * PANEL + j * LANES)
     if height >= TILE_ROWS and width >= PANEL:
         for i in range(TILE_ROWS):
             for j in range(PANEL_VECS):
@@ -115,7 +134,7 @@ cdef inline void add_tile(
 
 
 cdef inline void add_tiles(
-    Py_ssize_t depth, double* left, Py_ssize_t height, double* right, Py_ssize_t width, Py_ssize_t band,
+    Py_ssize_t depth, double* left, bint whole, Py_ssize_t height, double* right, Py_ssize_t width, Py_ssize_t band,
     double* out, Py_ssize_t stride,
 ) noexcept nogil:
     """out += left' right. Tiles in which every column > row + band are skipped."""
@@ -124,8 +143,8 @@ cdef inline void add_tiles(
         i = max(j - band, 0) // TILE_ROWS * TILE_ROWS
         while i < height:
             add_tile(
-                depth, column_of(left, i), column_of(right, j), out + i * stride + j, stride,
-                height - i, width - j,
+                depth, left + i * (DEPTH + 1) if whole else column_of(left, i), whole, column_of(right, j),
+                out + i * stride + j, stride, height - i, width - j,
             )
             i += TILE_ROWS
         j += PANEL

@@ -83,9 +83,27 @@ class OnlineModel:
         self.spread = spread  # of a stream whose units are still under review
         self.lock, self.turn = threading.RLock(), threading.Lock()
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def as_data(self) -> dict[str, Any]:
+        """A copy, as arrays and numbers."""
         with self.lock:
-            return OnlineModel, (self.state.part(slice(None), "K"), self.units, self.dtype, self.spread)
+            units, spread = (part and tuple(part) for part in (self.units, self.spread))
+            state = self.state.part(slice(None), "K")._asdict()
+            return state | {"dtype": np.dtype(self.dtype).name, "units": units, "spread": spread}
+
+    @classmethod
+    def from_data(cls, data: dict[str, Any], p: int, k: int) -> "OnlineModel":
+        """The kernel trusts these shapes, so they are checked."""
+        state = State(data["weights"], data["debts"], data["outputs"])
+        units, spread = data["units"] and Units(*data["units"]), data["spread"] and Spread(*data["spread"])
+        shapes: list[Any] = [(state.weights, (p, k)), (state.outputs, (k, 12))] + [(state.debts, (p, k))] * (
+            state.debts is not None
+        )
+        shapes += [(array, (p,)) for array in (*(units or ())[:2], *(spread or ())[1:])]
+        if not all(
+            isinstance(array, np.ndarray) and (array.dtype, array.shape) == (float, shape) for array, shape in shapes
+        ):
+            raise ValueError(f"The online state is not that of {p} features and {k} outputs.")
+        return cls(state, units, {"float32": np.float32, "float64": float}[data["dtype"]], spread)
 
     def parameters(self, features: Array | None = None) -> tuple[Array, Array]:
         """The coefficients (outputs x features) and intercepts in X's units; or those of `State.with_spare`."""
