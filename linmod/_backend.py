@@ -19,7 +19,19 @@ LEVEL = os.environ.get("LINMOD_CPU_LEVEL") or levels()[-1]
 if LEVEL not in levels():
     raise ImportError(f"LINMOD_CPU_LEVEL must be one of {levels()} on this processor, not {LEVEL!r}.")
 
-_KERNELS = "products", "grams", "layouts", "screen", "lars", "polynomial", "losses", "sag", "subsets", "rows"
+_KERNELS = (
+    "products",
+    "grams",
+    "layouts",
+    "screen",
+    "lars",
+    "polynomial",
+    "losses",
+    "sag",
+    "subsets",
+    "rows",
+    "small_glm",
+)
 _MODULES = {name: f"linmod._{name}_{LEVEL}" for name in _KERNELS} | {
     "cd": f"linmod._cd_fast_{LEVEL}",
     "sgd": f"linmod._sgd_fast_{LEVEL}",

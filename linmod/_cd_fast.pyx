@@ -12,7 +12,9 @@ from libc.stdint cimport int64_t, uint64_t
 from libc.string cimport memcpy
 
 from linmod._matrix cimport Matrix
+from linmod._newton cimport ModelSolver
 from linmod._primitives.anderson cimport MEMORY, extrapolate
+from linmod._primitives.buffers cimport carve, doubles
 from linmod._primitives.cholesky cimport Cholesky, release
 from linmod._primitives.interrupt cimport spend
 from linmod._primitives.newton cimport Newton, is_free, plan_step, take_step
@@ -43,7 +45,7 @@ cdef class Factor:
 
 
 @final
-cdef class Solver:
+cdef class Solver(ModelSolver):
     """Solves problems that share their columns.
 
     `terms` has five rows: each column's squared norm, L1 and L2 factors, and lower and upper bound.
@@ -55,7 +57,7 @@ cdef class Solver:
     cdef Newton newton
     cdef Cholesky small
     cdef Factor factor
-    cdef const double[:, ::1] terms
+    cdef const double* terms
     cdef object arrays
     cdef double* iterates
     cdef double* saved
@@ -69,23 +71,22 @@ cdef class Solver:
     cdef uint64_t seed
 
     def __init__(
-        self, Matrix columns, const double[:, ::1] terms, Py_ssize_t tasks, stopping, *,
-        Factor factor=None, const double[::1] weights=None, double total_weight=1,
+        self, Matrix columns, terms, Py_ssize_t tasks, stopping, *,
+        Factor factor=None, weights=None, double total_weight=1,
     ):
         cdef Py_ssize_t j, m = terms.shape[1], n = columns.lines.length
         cdef Quadratic* Q = &self.Q
         self.tol, self.max_iter, seed, self.allowance, self.rough = stopping
         self.shuffled, self.seed = seed is not None, seed or 0
-        self.terms, self.factor = terms, factor
+        self.terms, self.factor = doubles(terms, 5 * m), factor
         self.column_cost = tasks * (<double> columns.size / m * (4 if columns.sparse else 1) + 64)
 
-        cdef double[::1] reals = np.empty((7 + (MEMORY + 3) * tasks) * m + 2 * tasks * (n + 9) + 8)
-        cdef Py_ssize_t[::1] integers = np.empty(3 * m, np.intp)
-        self.arrays = columns, weights, reals, integers
+        cdef Py_ssize_t size = (10 + (MEMORY + 3) * tasks) * m + 2 * tasks * (n + 9) + 8
+        self.arrays = columns, terms, weights, np.empty(size)
         Q.X, Q.gram, Q.size, Q.tasks, Q.length = columns.lines, factor is not None, m, tasks, n
-        Q.weights, Q.total_weight = NULL if weights is None else &weights[0], total_weight
-        Q.squares, Q.lower, Q.upper = &terms[0, 0], &terms[3, 0], &terms[4, 0]
-        cdef double* free = <double*> ((<size_t> &reals[0] + 63) // 64 * 64)
+        Q.weights, Q.total_weight = doubles(weights, n), total_weight
+        Q.squares, Q.lower, Q.upper = self.terms, self.terms + 3 * m, self.terms + 4 * m
+        cdef double* free = <double*> ((<size_t> doubles(self.arrays[3], size) + 63) // 64 * 64)
         Q.stride = (n + 7) // 8 * 8
         Q.state, Q.state_sums = carve(&free, tasks * Q.stride), carve(&free, tasks)
         self.saved, self.pulls = carve(&free, tasks * (Q.stride + 1)), carve(&free, tasks)
@@ -94,7 +95,8 @@ cdef class Solver:
         Q.coef, Q.gradient = carve(&free, m * tasks), carve(&free, m * tasks)
         self.gains = self.newton.descent = carve(&free, m)
         self.newton.direction, self.iterates = carve(&free, m), carve(&free, (MEMORY + 1) * m * tasks)
-        self.order, self.newton.entrants, self.newton.held = &integers[0], &integers[m], <char*> &integers[2 * m]
+        self.order, self.newton.entrants = <Py_ssize_t*> carve(&free, m), <Py_ssize_t*> carve(&free, m)
+        self.newton.held = <char*> carve(&free, m)
         self.newton.factor = &factor.factor if Q.gram and tasks == 1 else NULL
         for j in range(m):
             Q.norms[j] = sqrt(Q.squares[j])
@@ -128,18 +130,31 @@ cdef class Solver:
                 self.solve(&coefs[i, 0, 0], &outcomes[i, 0])
         return results
 
-    def each(
-        self, const double[:, ::1] targets, const double[::1] target_squares, double alpha, double l1_ratio,
-        double[:, ::1] coefs, double[:, ::1] outcomes,
-    ):
+    def each(self, targets, target_squares, double alpha, double l1_ratio, coefs, outcomes):
         """Solve a separate problem for each row of `targets`, from its row of `coefs`."""
-        cdef Py_ssize_t i
+        cdef Py_ssize_t i, count = len(targets), m = self.Q.size
+        cdef const double* target = doubles(targets, count * m)
+        cdef const double* squares = doubles(target_squares, count)
+        cdef double* coef = doubles(coefs, count * m)
+        cdef double* outcome = doubles(outcomes, count * 4)
         with nogil:
             self.penalise(alpha * l1_ratio, alpha * (1 - l1_ratio))
-            for i in range(targets.shape[0]):
+            for i in range(count):
                 self.newton.factor.size = 0
-                self.begin(&targets[i, 0], target_squares[i], &coefs[i, 0])
-                self.solve(&coefs[i, 0], &outcomes[i, 0])
+                self.begin(target + i * m, squares[i], coef + i * m)
+                self.solve(coef + i * m, outcome + i * 4)
+
+    cdef int solve_model(
+        self, const double* target, double squares, double l1, double l2, double tol, bint renewed, double* coef
+    ) except -1 nogil:
+        cdef Py_ssize_t j
+        cdef double outcome[4]
+        for j in range(self.Q.size if renewed else 0):
+            self.Q.norms[j], self.newton.factor.size = sqrt(self.Q.squares[j]), 0
+        self.tol = tol
+        self.penalise(l1, l2)
+        self.begin(target, squares, coef)
+        return self.solve(coef, outcome)
 
     def gap_at(self, double[::1] coef, double[::1] correlations, double squares, double l1, double l2):
         """The duality gap of another method's coefficients, from X'r and r'r. It needs a `factor`, but no matrix."""
@@ -162,7 +177,7 @@ cdef class Solver:
         cdef Quadratic* Q = &self.Q
         cdef Py_ssize_t j
         for j in range(Q.size):
-            Q.l1[j], Q.l2[j] = l1 * self.terms[1, j], l2 * self.terms[2, j]
+            Q.l1[j], Q.l2[j] = l1 * self.terms[Q.size + j], l2 * self.terms[2 * Q.size + j]
             Q.curvature[j] = Q.squares[j] + Q.l2[j]
             Q.inverse[j] = 1 / Q.curvature[j] if Q.curvature[j] > 0 else 0
         if self.newton.factor and l2 != self.factor.l2:
@@ -319,11 +334,6 @@ cdef class Solver:
         if not objective(Q) <= before * (1 + 1e-15):
             memcpy(Q.state, self.saved, state_size)
             memcpy(Q.coef, Q.gradient, Q.size * k * sizeof(double))
-
-
-cdef inline double* carve(double** free, Py_ssize_t size) noexcept nogil:
-    free[0] += size
-    return free[0] - size
 
 
 cdef inline double best_value(const Quadratic* Q, Py_ssize_t j, double gradient) noexcept nogil:

@@ -1,10 +1,11 @@
 """Products of matrices with each other. Each adds the part that lies in a window, so that threads can share one."""
 
-from libc.math cimport sqrt
+from libc.math cimport isfinite, sqrt
 from libc.stdlib cimport free, malloc
 from libc.string cimport memset
 
 from linmod._matrix cimport Matrix
+from linmod._primitives.buffers cimport doubles
 from linmod._primitives.interrupt cimport spend
 from linmod._primitives.lines cimport Line, Window, line_axpy, line_of, stored
 from linmod._primitives.tiles cimport (
@@ -12,7 +13,10 @@ from linmod._primitives.tiles cimport (
 )
 from linmod._primitives.vectors cimport axpy
 
+from numpy import empty
+
 cdef enum:
+    SAMPLE = 7
     BLOCK = 256  # columns of the left factor that are packed at once
 
 
@@ -83,31 +87,70 @@ def add_cross(
             first += DEPTH
 
 
-def add_gram(
-    Matrix X, Matrix Y, const double[::1] weights, const Py_ssize_t[::1] rows, double[:, ::1] out,
-    Window window,
-):
-    """Add to `out` the lower triangle of [X 1 Y]' diag(weights) [X 1], for dense X and Y.
+def add_gram(Matrix X, Matrix Y, weights, const Py_ssize_t[::1] rows, sums, Window window):
+    """Add to `sums` the lower triangle of [X 1 Y]' diag(weights) [X 1], for dense X and Y.
 
-    If `rows` is given, the window counts in it.
+    Y may be None. Otherwise a last column gets its squares. If `rows` is given, the window counts in it.
     """
-    cdef Py_ssize_t i, first = window[0], height = out.shape[0], width = out.shape[1], p = width - 1
-    cdef Panels panels = Panels(height)
-    cdef const double* w = NULL if weights is None else &weights[0]
-    cdef double* ones = column_of(panels.values, p)
-    cdef double unchecked = 0
+    cdef Py_ssize_t i, c, first = window[0], p = window[3], k = 0 if Y is None else Y.shape[1]
+    cdef Py_ssize_t height = p + 1 + k, stride = p + 1 + (k > 0)
+    cdef Panels panels = Panels.__new__(Panels, height)
+    cdef const double* w = doubles(weights, X.lines.length if X.by_column else X.lines.count)
+    cdef double* out = doubles(sums, height * stride)
+    cdef double* column
+    cdef double squares, unchecked = 0
     cdef Slab slab
     slab.rows = NULL if rows is None else &rows[0]
     with nogil:
         while first < window[1]:
             aim(&slab, first, window[1], w)
             panels.pack(X, &slab, 0, p, 0)
+            column = column_of(panels.values, p)
             for i in range(slab.depth):
-                ones[i * PANEL] = slab.scale[i]
-            panels.pack(Y, &slab, 0, height - width, width)
-            add_tiles(slab.depth, panels.values, False, height, panels.values, width, 0, &out[0, 0], width)
-            spend(&unchecked, DEPTH * height * (width + 32) / 32)
+                column[i * PANEL] = slab.scale[i]
+            if k:
+                panels.pack(Y, &slab, 0, k, p + 1)
+            for c in range(p + 1, height):
+                column, squares = column_of(panels.values, c), 0
+                for i in range(slab.depth):
+                    squares += column[i * PANEL] * column[i * PANEL]
+                out[c * stride + p + 1] += squares
+            add_tiles(slab.depth, panels.values, False, height, panels.values, p + 1, 0, out, stride)
+            spend(&unchecked, DEPTH * height * (p + 32) / 32)
             first += DEPTH
+
+
+def typical_rows(Matrix X, Matrix Y, weights, const Py_ssize_t[::1] rows):
+    """For each column of dense X and Y, the median of a few rows that have weight."""
+    cdef Py_ssize_t i, row, count = 0, last = -1, total = X.lines.length if X.by_column else X.lines.count
+    cdef Py_ssize_t n = total if rows is None else rows.shape[0]
+    cdef const double* w = doubles(weights, total)
+    cdef Py_ssize_t sample[SAMPLE]
+    for i in range(SAMPLE):
+        last = max(last + 1, i * n // SAMPLE)
+        while last < n:
+            row = last if rows is None else rows[last]
+            if not w or w[row] > 0:
+                sample[count], count = row, count + 1
+                break
+            last += 1
+    return medians(X, sample, count), medians(Y, sample, count)
+
+
+cdef object medians(Matrix X, const Py_ssize_t* rows, Py_ssize_t count):
+    cdef Py_ssize_t i, j, place, p = X.lines.count if X.by_column else X.lines.length
+    cdef double value
+    cdef double ordered[SAMPLE]
+    result = empty(p)
+    cdef double* out = doubles(result, p)
+    for j in range(p):
+        for i in range(count):
+            value = stored(line_of(&X.lines, j), rows[i]) if X.by_column else stored(line_of(&X.lines, rows[i]), j)
+            for place in range(i):
+                ordered[place], value = min(ordered[place], value), max(ordered[place], value)
+            ordered[i] = value
+        out[j] = ordered[count // 2] if count else 0
+    return result
 
 
 def add_sparse_gram(Matrix X, const double[::1] weights, double[:, ::1] out, Window window):
@@ -124,14 +167,18 @@ def add_sparse_gram(Matrix X, const double[::1] weights, double[:, ::1] out, Win
                 line_axpy(x, weight * stored(x, a), NULL, &out[x.indices[a], 0])
 
 
-def mirror(double[:, :] A):
+def mirror(double[:, ::1] A):
     """Copy the lower triangle to the upper."""
-    cdef Py_ssize_t i, j, block, n = A.shape[0]
     with nogil:
-        for block in range(0, n, 16):
-            for j in range(min(block + 16, n)):
-                for i in range(max(block, j + 1), min(block + 16, n)):
-                    A[j, i] = A[i, j]
+        mirror_square(A.shape[0], &A[0, 0], A.shape[1])
+
+
+cdef void mirror_square(Py_ssize_t n, double* A, Py_ssize_t stride) noexcept nogil:
+    cdef Py_ssize_t i, j, block
+    for block in range(0, n, 16):
+        for j in range(min(block + 16, n)):
+            for i in range(max(block, j + 1), min(block + 16, n)):
+                A[j * stride + i] = A[i * stride + j]
 
 
 def scatter_rows(const double[:, ::1] rows, const Py_ssize_t[::1] order, double[:, :] gram):
@@ -144,11 +191,33 @@ def scatter_rows(const double[:, ::1] rows, const Py_ssize_t[::1] order, double[
                     gram[order[skipped + i], order[j]] = gram[order[j], order[skipped + i]] = rows[i, j]
 
 
-def centre_gram(double[:, ::1] sums):
-    """Turn the result of `add_gram` into products about the means, with both triangles of X'X."""
-    cdef Py_ssize_t i, p = sums.shape[1] - 1
-    with nogil:
-        for i in range(sums.shape[0]):
-            if i != p:
-                axpy(min(i + 1, p), -sums[max(i, p), min(i, p)] / sums[p, p], &sums[p, 0], &sums[i, 0])
-    mirror(sums[:p, :p])
+def centre_gram(table, x_origin, y_origin):
+    """Turn the result of `add_gram` into products about the means, with both triangles of X'X.
+
+    The origins move to the means. Return the total weight; or 0 if an origin was so far from its mean that the
+    products have lost digits; or None if a square is not finite.
+    """
+    cdef Py_ssize_t i, p = len(x_origin), k = len(y_origin), stride = p + 2
+    cdef double* sums = doubles(table, (p + 1 + k) * stride)
+    cdef double* origins[2]
+    origins[0], origins[1] = doubles(x_origin, p), doubles(y_origin, k)
+    cdef double total, offset, weight = sums[p * stride + p]
+    cdef double* origin
+    cdef double* squares
+    cdef bint far = False
+    for i in range(p + 1 + k):
+        if not isfinite(sums[i * stride + min(i, p + 1)]):
+            return None
+    for i in range(p + 1 + k):
+        if i == p:
+            continue
+        origin, squares = origins[0] + i if i < p else origins[1] + i - p - 1, sums + i * stride + min(i, p + 1)
+        total = sums[max(i, p) * stride + min(i, p)]
+        offset = total / weight
+        far |= offset * total > 0.9 * squares[0] and origin[0] + offset != origin[0]
+        origin[0] += offset
+        axpy(min(i + 1, p), -offset, sums + p * stride, sums + i * stride)
+        if i > p:
+            squares[0] = max(squares[0] - offset * total, 0)
+    mirror_square(p, sums, stride)
+    return 0 if far else weight

@@ -2,7 +2,11 @@
 
 from cpython.buffer cimport PyBUF_STRIDED_RO, PyBuffer_Release, PyObject_GetBuffer
 
+from linmod._primitives.buffers cimport doubles
+
 import numpy as np
+
+cdef object ndarray = np.ndarray
 
 ctypedef fused Index:
     int
@@ -27,7 +31,7 @@ cdef class Matrix:
     def __init__(self, source, by_column=None):
         cdef Py_buffer view
         self.source = source
-        self.sparse = not isinstance(source, np.ndarray)
+        self.sparse = not isinstance(source, ndarray)
         if self.sparse:
             self.by_column = source.format == "csc"
             self.starts = np.ascontiguousarray(source.indptr, np.intp)
@@ -94,9 +98,8 @@ cdef class Matrix:
         return other
 
     cdef void aim_shift(self, bint by_line) except *:
-        cdef const double[::1] shift = self.shift
-        self.lines.line_shift = &shift[0] if by_line and shift is not None else NULL
-        self.lines.position_shift = &shift[0] if not by_line and shift is not None else NULL
+        cdef const double* shift = NULL if self.shift is None else doubles(self.shift, len(self.shift))
+        self.lines.line_shift, self.lines.position_shift = shift if by_line else NULL, NULL if by_line else shift
 
 
 def inspect_structure(const Py_ssize_t[::1] starts, const Index[::1] indices, Py_ssize_t length):

@@ -1,7 +1,7 @@
 # Each kernel is built once for each level; _backend.py picks one at import.
 kernels = [
   '_products', '_grams', '_layouts', '_screen', '_cd_fast', '_lars', '_polynomial', '_losses', '_sgd_fast', '_sag',
-  '_subsets', '_rows',
+  '_subsets', '_rows', '_small_glm',
 ]
 levels = {'baseline': []}
 if host_machine.cpu_family() == 'x86_64' and cc.has_argument('-march=x86-64-v4')
@@ -37,7 +37,10 @@ runtime = custom_target(
 )
 py.extension_module('_cython_runtime', runtime, c_args: c_args, kwargs: common)
 
-modules = {'_matrix': ['_matrix', []], '_cpu': ['_cpu', []], '_qr': ['_qr', []]}
+modules = {}
+foreach name : ['_matrix', '_cpu', '_qr', '_brief', '_newton']
+  modules += {name: [name, []]}
+endforeach
 foreach kernel : kernels
   foreach level, flags : levels
     modules += {f'@kernel@_@level@': [kernel, flags]}

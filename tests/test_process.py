@@ -4,12 +4,13 @@ import os
 import subprocess
 import sys
 import textwrap
+import warnings
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
 from numpy.testing import assert_allclose
-from support import regression
+from support import PREDICTORS, example_for, regression
 from threadpoolctl import threadpool_info, threadpool_limits
 
 import linmod
@@ -44,19 +45,23 @@ def test_other_levels(level):
     run("-m", "pytest", "-qx", "-p", "no:cacheprovider", ".", *others, LINMOD_CPU_LEVEL=level)
 
 
-def test_fit_needs_no_scikit_learn_and_predict_no_scipy(tmp_path):
-    code = f"""
-        import linmod, pathlib, pickle, sys
-        path = pathlib.Path({str(tmp_path / "model")!r})
-    """
-    run_code(code + """
-        path.write_bytes(pickle.dumps(linmod.LassoCV(cv=2).fit([[0], [1], [2], [3]], [0, 1, 2, 3])))
+def test_fit_needs_no_scikit_learn_and_serving_no_scipy(tmp_path):
+    run_code("""
+        import linmod, sys
+        linmod.LassoCV(cv=2).fit([[0], [1], [2], [3]], [0, 1, 2, 3])
         assert not {"sklearn", "narwhals", "tqdm"} & set(sys.modules)
-    """)  # fmt: skip
-    run_code(code + """
-        assert abs(pickle.loads(path.read_bytes()).predict([[2]])[0] - 2) < 0.01
-        assert "scipy" not in sys.modules
-    """)  # fmt: skip
+    """)
+    for i, estimator in enumerate(PREDICTORS):
+        with warnings.catch_warnings(action="ignore"):
+            model = estimator().fit(*example_for(estimator))
+        linmod.save(model, tmp_path / str(i))
+    run_code(f"""
+        import linmod, numpy, pathlib, sys
+        for path in pathlib.Path({str(tmp_path)!r}).iterdir():
+            for model in (linmod.load(path), linmod.freeze(linmod.load(path))):
+                assert len(model.predict([[1, 2, 3, 4]])) == 1 and len(model.predict(numpy.ones((10**5, 4)))) == 10**5
+        assert not {{"scipy", "sklearn", "pandas"}} & set(sys.modules)
+    """)
 
 
 def test_thread_count_follows_blas_and_n_jobs():
@@ -74,6 +79,25 @@ def test_concurrent_fits_agree_and_restore_blas():
         for model in pool.map(lambda n: linmod.LassoCV(n_jobs=n, alphas=10, eps=0.05).fit(X, y), [None, 1, 2, 5]):
             assert_allclose(model.coef_, want.coef_, atol=1e-10)
     assert threadpool_info() == before
+
+
+@posix
+def test_forks_beside_threads_that_are_fitting():
+    run_code("""
+        import multiprocessing, threading, linmod, support, threadpoolctl
+        X, y = support.regression(3000, 200)
+        def fit(_):
+            return linmod.LogisticRegression().fit(X, y > 3).predict_proba(X).sum(0)
+        def limits(_):
+            return [library["num_threads"] for library in threadpoolctl.threadpool_info()]
+        want, before, done = fit(0), limits(0), threading.Event()
+        busy = threading.Thread(target=lambda: [fit(0) for _ in iter(done.is_set, True)], daemon=True)
+        busy.start()
+        with multiprocessing.get_context("fork").Pool(4) as pool:
+            assert all(abs(got - want).max() < 1e-6 for got in pool.map_async(fit, range(8)).get(120))
+            assert pool.map(limits, range(4)) == 4 * [before]
+        done.set(), busy.join()
+    """)
 
 
 @posix

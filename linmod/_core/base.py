@@ -7,6 +7,7 @@ from typing import Any, ClassVar, NamedTuple, Self, dataclass_transform
 
 import numpy as np
 
+from linmod._brief import changed
 from linmod._core import threads
 from linmod._core.inputs import as_matrix, as_targets, as_weights, check_finite
 from linmod._core.params import NJobs, Rule
@@ -80,12 +81,11 @@ class Declared(SklearnProtocol):
     def _checked(self) -> Self:
         """Check the parameters. Return a copy if some are NumPy scalars, whose arithmetic overflows and rounds."""
         plain = {}
-        for name, rule in self._rules.items():
+        for name in changed(self, self._rules, self._defaults):
             value = getattr(self, name)
-            if value is not self._defaults.get(name, rule):
-                rule.check(name, value, type(self).__name__)
-                if isinstance(value, np.generic) and not isinstance(value, float):
-                    plain[name] = value.item()
+            self._rules[name].check(name, value, type(self).__name__)
+            if isinstance(value, np.generic) and not isinstance(value, float):
+                plain[name] = value.item()
         if not plain:
             return self
         other = object.__new__(type(self))
@@ -120,10 +120,10 @@ class Estimator(Declared):
         fitted["n_features_in_"] = data.X.shape[1]
         if data.names is not None:
             fitted["feature_names_in_"] = data.names
-        state = vars(self)
-        stale = [name for name in state.get("_fitted_names", ()) if name not in fitted]
-        state.update(fitted, _fitted_names=tuple(fitted))
-        for name in stale:
+        state, names = vars(self), tuple(fitted)
+        before, state["_fitted_names"] = state.get("_fitted_names", names), names
+        state.update(fitted)
+        for name in () if before == names else set(before) - fitted.keys():
             state.pop(name, None)
         return self
 

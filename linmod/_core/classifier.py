@@ -28,9 +28,9 @@ class Labels(NamedTuple):
 def encode(y: Array) -> Labels:
     if y.dtype.kind in "biu" and 0 <= y.min() <= y.max() < 1024:  # counting is much faster than sorting
         codes = y.astype(np.intp, copy=False)
-        present = np.bincount(codes) > 0
+        (classes,) = (counts := np.bincount(codes)).nonzero()
         return Labels(
-            np.flatnonzero(present).astype(y.dtype), codes if present.all() else (present.cumsum() - 1)[codes]
+            classes.astype(y.dtype), codes if len(classes) == len(counts) else ((counts > 0).cumsum() - 1)[codes]
         )
     try:
         return Labels(*np.unique(y, return_inverse=True))

@@ -10,10 +10,12 @@ from typing import Any, NoReturn
 
 import numpy as np
 
+from linmod._brief import surely_finite
 from linmod._core.typing import Array, Input
 from linmod._matrix import Matrix, inspect_structure
 
 MAX_SPARSE_SIDE = 2**31 - 1
+_DOUBLE = np.dtype(float)
 
 
 def is_sparse(X: Input) -> bool:
@@ -45,6 +47,8 @@ def as_matrix(X: Input, name: str = "X") -> tuple[Matrix, Array | None]:
 
 
 def as_floats(values: Input, name: str, keep_single: bool = False) -> Array:
+    if type(values) is np.ndarray and values.dtype is _DOUBLE:
+        return values
     if values is None:
         raise ValueError(f"Expected array-like (array or non-string sequence), got None for {name}.")
     if type(values) is not np.ndarray:
@@ -155,6 +159,8 @@ def _reject(name: str, what: str, place: Any) -> NoReturn:
 
 def check_finite(values: Any, name: str) -> None:
     """Raise at the first NaN or infinity of an array, or of a CSR or CSC matrix."""
+    if surely_finite(values):
+        return
     stored = values.data[: values.nnz] if is_sparse(values) else np.atleast_1d(values)
     step = max(2**20 * len(stored) // max(stored.size, 1), 1)
     for start in range(0, len(stored), step):

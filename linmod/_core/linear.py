@@ -5,6 +5,7 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
+from linmod._brief import intercepts
 from linmod._core.base import Data, Estimator
 from linmod._core.inputs import as_targets, as_weights
 from linmod._core.metrics import r2
@@ -17,10 +18,11 @@ from linmod.exceptions import DataConversionWarning, _warn
 
 def linear_attributes(data: Data, coef: Array, x_centre: Array, y_centre: Array, flat: bool) -> Fitted:
     """`coef_` and `intercept_` in X's dtype, from coefficients (targets x features) of the centred problem."""
-    dtype = data.X.source.dtype
-    coef = np.ascontiguousarray(coef, dtype)
-    # From the rounded coefficients, since a large mean would magnify their rounding.
-    intercept = (y_centre - np.einsum("kp,p->k", coef, x_centre)).astype(dtype, copy=False)
+    coef = np.ascontiguousarray(coef, data.X.source.dtype)
+    if coef.itemsize == 8:
+        intercept = intercepts(coef, x_centre, y_centre)
+    else:  # from the rounded coefficients, since a large mean would magnify their rounding
+        intercept = intercepts(coef.astype(float), x_centre, y_centre).astype(np.float32)
     scalar = data.y.ndim == 1 or not data.centred
     return {"coef_": coef[0] if flat else coef, "intercept_": intercept[0] if scalar else intercept}
 

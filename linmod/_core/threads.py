@@ -37,7 +37,7 @@ class _Shared:
             library.set_num_threads(min([threads, *self.limits]))
 
 
-_scope, _shared = _Scope(), _Shared()
+_scope, _shared, _UNCHANGED = _Scope(), _Shared(), nullcontext()
 
 
 def _reset_in_child() -> None:
@@ -101,22 +101,22 @@ def limit_blas(threads: int) -> Iterator[None]:
 
 def serial_blas(size: int) -> AbstractContextManager[None]:
     """For a solver on data of this size that has threads of its own. Idle BLAS threads would spin beside them."""
-    return limit_blas(1) if size > 10_000 else nullcontext()
+    return limit_blas(1) if size > 10_000 else _UNCHANGED
 
 
 def factorising(shape: tuple[int, int]) -> AbstractContextManager[None]:
     """`serial_blas` for a direct solver, unless its square matrix is so large that BLAS's own threads pay."""
-    return serial_blas(shape[0] * shape[1]) if min(shape) < 1500 else nullcontext()
+    return serial_blas(shape[0] * shape[1]) if min(shape) < 1500 else _UNCHANGED
+
+
+def using(n_jobs: int | None) -> AbstractContextManager[None]:
+    """Let the block use `n_jobs` threads; -1 means every core, -2 all but one, and None changes nothing."""
+    return _UNCHANGED if n_jobs is None else _using(n_jobs if n_jobs > 0 else max(_cores() + 1 + n_jobs, 1))
 
 
 @contextmanager
-def using(n_jobs: int | None) -> Iterator[None]:
-    """Let the block use `n_jobs` threads; -1 means every core, -2 all but one, and None changes nothing."""
-    if n_jobs is None:
-        yield
-        return
-    outer = _scope.threads
-    _scope.threads = threads = n_jobs if n_jobs > 0 else max(_cores() + 1 + n_jobs, 1)
+def _using(threads: int) -> Iterator[None]:
+    outer, _scope.threads = _scope.threads, threads
     try:
         with limit_blas(threads):
             yield
@@ -132,9 +132,9 @@ def checkpoint() -> None:
 
 def parallel(function: Callable[[Item], Result], items: Sequence[Item], threads: int) -> list[Result]:
     """Map `function` over `items`. The caller is one of the threads, and none outlives the call."""
-    total, threads = threads, min(threads, len(items))
-    if threads <= 1:
+    if threads <= 1 or len(items) <= 1:
         return [function(item) for item in items]
+    total, threads = threads, min(threads, len(items))
     results: list[Any] = [None] * len(items)
     queue, cancelled = iter(range(len(items))), _scope.cancelled or threading.Event()
 
@@ -177,5 +177,6 @@ def _pool() -> Any:
 
 def spans(size: int, parts: int) -> list[tuple[int, int]]:
     """Cut range(size) into at most `parts` nearly equal pieces."""
-    parts = max(min(parts, size), 1)
+    if (parts := min(parts, size)) <= 1:
+        return [(0, size)]
     return [(size * i // parts, size * (i + 1) // parts) for i in range(parts)]

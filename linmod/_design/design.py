@@ -6,6 +6,7 @@ from typing import Any, Self
 import numpy as np
 
 from linmod import _backend
+from linmod._brief import summarise
 from linmod._core.inputs import reject_non_finite
 from linmod._core.typing import Array
 from linmod._design.passes import aligned, column_sums, cross, gather, normal_product, stored_by
@@ -28,22 +29,20 @@ class Design:
         else:
             origin = X.source[0 if weights is None else weights.argmax()].astype(float)
             shifted = X.minus(origin)
-        sums, squares = column_sums(shifted, weights)
-        if not np.isfinite(squares).all():
-            reject_non_finite(X, name, squares)
-        if X.sparse and (far := np.flatnonzero(sums * (sums / total) > 0.99 * squares)).size:
-            origin[far], source = _shift_columns(X.source, far, sums[far] / total, weights)
-            shifted = Matrix(source)
-            sums, squares = column_sums(shifted, weights)
-        offset = sums / total
-        self.mean = origin + offset
-        self.squares = np.maximum(squares - sums * offset, 0)
-        self.variance = self.squares / total
+        sums = column_sums(shifted, weights)
+        if (
+            X.sparse
+            and np.isfinite(sums).all()
+            and (far := np.flatnonzero(sums[0] * (sums[0] / total) > 0.99 * sums[1])).size
+        ):
+            origin[far], source = _shift_columns(X.source, far, sums[0, far] / total, weights)
+            sums = column_sums(shifted := Matrix(source), weights)
+        self.mean, self.squares, self.variance = summarise(sums, origin, total) or reject_non_finite(X, name, sums[1])
         if centred:
             self.centre = self.mean
-            self.X = shifted.minus(offset) if X.sparse else X.minus(self.mean)
+            self.X = shifted.minus(sums[0] / total) if X.sparse else X.minus(self.mean)
         else:
-            self.centre, self.X = np.zeros_like(offset), X
+            self.centre, self.X = np.zeros_like(origin), X
             self.squares += total * self.mean**2
 
     def take(self, columns: Array) -> Self:

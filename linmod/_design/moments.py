@@ -61,27 +61,17 @@ def moments_of(X: Matrix, Y: Array, weights: Array | None, rows: Array | None = 
     """The moments of all rows, or of some. It checks that X is finite there."""
     if X.sparse:
         return _sparse_moments(X, Y, weights, rows)
-    chosen = slice(None) if rows is None else rows
-    own_weights = None if weights is None else weights[chosen]
-    targets = Design(Matrix(Y[chosen]), own_weights, True, "y")
-    n, p = targets.X.shape[0], X.shape[1]
-
-    # One pass takes the products about a guess of the mean, and a second is rarely needed.
-    sample = np.arange(0, n, n // 7 + 1) if own_weights is None else np.flatnonzero(own_weights)
-    sample = sample[:: len(sample) // 8 + 1]
-    origin = np.sort(X.source[sample if rows is None else rows[sample]], 0)[len(sample) // 2].astype(float)
+    # One pass takes the products about a guess of the means, and a second is rarely needed.
+    targets, p, grams = Matrix(Y), X.shape[1], _backend.grams
+    x_mean, y_mean = grams.typical_rows(X, targets, weights, rows)
     while True:
-        sums = _dense_gram(X.minus(origin), Matrix(Y).minus(targets.mean), weights, rows)
-        squares = sums.diagonal()[:p]
-        if not np.isfinite(squares).all():
-            reject_non_finite(X, "X", squares)
-        offset = sums[p, :p] / targets.total_weight
-        mean = origin + offset
-        if not ((offset * sums[p, :p] > 0.9 * squares) & (mean != origin)).any():
-            break
-        origin = mean
-    _backend.grams.centre_gram(sums)
-    return Moments(targets.total_weight, mean, targets.mean, sums[:p, :p], sums[p + 1 :, :p], targets.squares)
+        sums = _dense_gram(X.minus(x_mean), targets.minus(y_mean), weights, rows)
+        if (weight := grams.centre_gram(sums, x_mean, y_mean)) is None:
+            if not np.isfinite(squares := sums.diagonal()[:p]).all():
+                reject_non_finite(X, "X", squares)
+            reject_non_finite(targets, "y", sums[p + 1 :, -1])
+        if weight:
+            return Moments(weight, x_mean, y_mean, sums[:p, :p], sums[p + 1 :, :p], sums[p + 1 :, -1].copy())
 
 
 def _sparse_moments(X: Matrix, Y: Array, weights: Array | None, rows: Array | None) -> Moments:
@@ -144,8 +134,8 @@ def bordered_gram(X: Matrix, weights: Array, rows: Array | None = None) -> Array
 
 
 def _dense_gram(X: Matrix, Y: Matrix | None, weights: Array | None, rows: Array | None) -> Array:
-    """The lower triangle of [X 1 Y]' diag(weights) [X 1]."""
+    """The lower triangle of [X 1 Y]' diag(weights) [X 1]; and with Y, its squares in one more column."""
     n, p, k = X.shape[0] if rows is None else len(rows), X.shape[1], 0 if Y is None else Y.shape[1]
     threads = min(threads_for(n * (p + k) * (1 + p / 32)), max(n // p, 2))  # each has a p x p matrix of its own
-    kernel = partial(_backend.grams.add_gram, X, Y or X, weights, rows)
-    return sum_over_rows(kernel, (p + 1 + k, p + 1), n, p, threads)
+    kernel = partial(_backend.grams.add_gram, X, Y, weights, rows)
+    return sum_over_rows(kernel, (p + 1 + k, p + 1 + (k > 0)), n, p, threads)

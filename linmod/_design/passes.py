@@ -45,7 +45,8 @@ def sum_over_rows(kernel: Kernel, shape: tuple[int, ...], n: int, p: int, thread
         return out
 
     if threads == 1:
-        return part((0, n))
+        kernel(out := np.zeros(shape) if n * p < 50_000 else _cleared(shape), (0, n, 0, p))
+        return out
     total, *others = parallel(part, spans(n, threads), threads)
     with np.errstate(all="ignore"):
         for other in others:
@@ -57,7 +58,7 @@ def _share(kernel: Kernel, shape: tuple[int, ...], X: Matrix, work: float, onto:
     """Run a kernel that has separate outputs for each column of X."""
     n, p = X.shape
     threads = threads_for(work * (4 if X.sparse else 1))
-    if threads > 1 and (not X.by_column if X.sparse else n > p):
+    if (threads == 1 and onto is None) or (threads > 1 and (not X.by_column if X.sparse else n > p)):
         total = sum_over_rows(kernel, shape, n, p, threads)
         return total if onto is None else np.add(onto, total, out=onto)
     large = onto is None and threads > 1 and shape[0] == p > 1000  # then each thread clears its own part
@@ -108,7 +109,7 @@ def normal_product(X: Matrix, weights: Array | None, w: Array, offset: float) ->
 
 def column_sums(X: Matrix, weights: Array | None) -> Array:
     """Two rows: the columns' weighted sums, and their weighted sums of squares."""
-    return _share(lambda *a: _backend.products.add_column_sums(X, weights, *a), (2, X.shape[1]), X, X.size)
+    return _share(partial(_backend.products.add_column_sums, X, weights), (2, X.shape[1]), X, X.size)
 
 
 def gather(X: Matrix, columns: Array, block: Matrix, slots: Array) -> None:

@@ -44,7 +44,7 @@ class _CoordinateDescent(Regressor):
         return problem_of(data, getattr(self, "precompute", False), pays, separate=targets > 1)
 
     def _warn_if_short(self, outcomes: Array, problem: Problem, owner: str | None = None) -> None:
-        if short := np.count_nonzero(outcomes[:, CONVERGED] == 0):
+        if short := outcomes[:, CONVERGED].tolist().count(0):
             cause = "the columns are too nearly dependent for this alpha and tol"
             if outcomes[:, N_ITER].max() >= self.max_iter:
                 cause = f"it reached max_iter={self.max_iter}"
@@ -57,11 +57,13 @@ class _CoordinateDescent(Regressor):
 
     def _attributes(self, data: Data, problem: Problem, found: Solutions) -> Fitted:
         """The fitted attributes from one solve, or from one for each target."""
-        coef, outcomes = found.coefs.transpose(0, 2, 1).reshape(-1, data.X.shape[1]), found.outcomes
+        coefs, outcomes = found
+        coef = coefs[0].T if len(coefs) == 1 else coefs[:, :, 0]
         flat = len(coef) == 1 and 1 in self._target_dimensions
-        gaps, n_iter = outcomes[:, GAP] / problem.weight, outcomes[:, N_ITER].astype(int).tolist()
+        each = 0 if len(outcomes) == 1 else slice(None)
         fitted = linear_attributes(data, coef, problem.x_centre, problem.y_centre, flat)
-        fitted["dual_gap_"], fitted["n_iter_"] = (gaps[0], n_iter[0]) if len(gaps) == 1 else (gaps, n_iter)
+        fitted["dual_gap_"] = outcomes[each, GAP] / problem.weight
+        fitted["n_iter_"] = int(outcomes[0, N_ITER]) if len(outcomes) == 1 else outcomes[:, N_ITER].astype(int).tolist()
         return fitted
 
     @classmethod

@@ -124,7 +124,7 @@ class _Logistic(_Generalized, Sparsifiable, Classifier):
                 fitter.follow(guide)
             fit = partial(Fitter.fit, l1=alpha * l1_ratio, l2=alpha * (1 - l1_ratio))
             results = parallel(fit, fitters, threads_for(X.size * len(fitters)))
-            theta = np.hstack([result.point.theta for result in results])
+            theta = np.concatenate([result.point.theta for result in results], 1)
             if scaled:
                 theta = np.vstack([theta[:-2], theta[-2] * self.intercept_scaling])
             fitted = parameter_attributes(data, design.centre[: data.X.shape[1]], theta, False)

@@ -25,7 +25,7 @@ def demands_gram(precompute: Any) -> bool:
 
 def problem_of(data: Data, precompute: Any, gram_pays: bool, separate: bool = False) -> Problem:
     """`separate` says that the targets will be solved one by one."""
-    if not ARRAY.accepts(precompute):
+    if precompute is False or not ARRAY.accepts(precompute):
         return make_problem(data.X, data.Y, data.weights, data.centred, gram_pays or demands_gram(precompute), separate)
     # The caller's Gram matrix has weights that average 1. It is used if a random product agrees with X.
     problem, (n, p) = DesignProblem(data.X, data.Y, data.weights, data.centred), data.X.shape

@@ -88,7 +88,7 @@ cdef inline void pack_columns(
 cdef inline void copy_columns(
     const Lines* X, const Slab* slab, Py_ssize_t start, Py_ssize_t stop, double* out
 ) noexcept nogil:
-    """Copy a range of rows of some stored columns, each whole. A left factor needs no more, so it is not transposed."""
+    """Copy a range of rows of some stored columns, each whole: a left factor need not be transposed."""
     cdef Py_ssize_t i, j, size = 4 if X.single else 8
     cdef Line x
     cdef const char* ahead
@@ -108,7 +108,7 @@ cdef inline void add_tile(
     Py_ssize_t depth, const double* a, bint whole, const double* b, double* out, Py_ssize_t stride,
     Py_ssize_t height, Py_ssize_t width,
 ) noexcept nogil:
-    """Add a'b, for TILE_ROWS packed or `whole` columns `a` and a panel `b`, to a height x width corner of `out`."""
+    """Add a'b to the height x width corner of `out`. `a` is TILE_ROWS columns, packed or `whole`; `b` a panel."""
     cdef vec sums[TILE_ROWS][PANEL_VECS]
     cdef double edge[TILE_ROWS][PANEL]
     cdef Py_ssize_t i, j, k

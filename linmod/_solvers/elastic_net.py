@@ -41,7 +41,7 @@ def follow_path(
 
 
 def _gram_solver(problem: GramProblem, terms: Array, tasks: int, stopping: Stopping, allowance: float) -> Any:
-    stopping = stopping._replace(allowance=FREE_WORK + allowance)
+    stopping = Stopping(stopping.tol, stopping.max_iter, stopping.seed, FREE_WORK + allowance)
     return _backend.cd.Solver(Matrix(problem.xx), terms, tasks, stopping, factor=_backend.cd.Factor())
 
 
@@ -83,8 +83,11 @@ def solve_each(
             found = solve_path(problem.target([i]), terms, np.array([alpha]), l1_ratio, stopping, coefs[i, :, None])
             coefs[i], outcomes[i] = found.coefs[0, :, 0], found.outcomes[0]
 
-    threads = 1 if k == 1 else threads_for(k * p * 200)
-    parallel(solve, spans(k, max(k // 256, 1 if threads == 1 else 8 * threads)), threads)
+    if k == 1:
+        solve((0, 1))
+    else:
+        threads = threads_for(k * p * 200)
+        parallel(solve, spans(k, max(k // 256, 1 if threads == 1 else 8 * threads)), threads)
     return Solutions(coefs[:, :, None], outcomes)
 
 

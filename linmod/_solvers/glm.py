@@ -11,7 +11,7 @@ from linmod._design.design import Design
 from linmod._design.moments import row_gram
 from linmod._design.passes import stored_by
 from linmod._matrix import Matrix
-from linmod._solvers import first_order
+from linmod._solvers import first_order, small
 from linmod._solvers.descent import L2, sides_of
 from linmod._solvers.factors import solve_upper
 from linmod._solvers.newton import Step, inner, minimise
@@ -50,6 +50,7 @@ class Fitter:
         self.method = solver
         self.theta: Array | None = None
         self.point: Point | None = None
+        self.small: small.Model | None = None
 
     def start_at(self, theta: Array) -> None:
         self.theta, self.point = theta, None
@@ -77,6 +78,11 @@ class Fitter:
         if self.solver in self.steps and objective.bounded:
             raise ValueError(f"Solver {self.solver} does not support bounds. Use solver='auto'.")
         self.method = self._choose(objective) if self.solver == "auto" else self.solver
+        if self.method in ("newton-cholesky", "newton-cd-gram") and small.suits(objective):
+            self.small = self.small if self.small and self.small.smooth == objective.smooth else small.Model(objective)
+            result = self.small.fit(self.theta if self.point is None else self.point.theta, self.limits)
+            self.point = result.point
+            return result
         if self.point is not None:
             point = self.point._replace(
                 value=self.point.rows.value - objective.least + objective.penalty(self.point.theta)
@@ -159,8 +165,11 @@ class Fitter:
             on_gram = self._choose(part) in ("newton-cd-gram", "newton-cholesky") and not (
                 rough and part.loss.outputs == 1
             )
-        step: Step = GramDescentStep() if on_gram else DescentStep()
-        found, status = minimise(part, step, point._replace(theta=point.theta[kept]), limits)
+        if self.solver != "newton-cd" and small.suits(part):
+            found, status = small.Model(part).fit(point.theta[kept], limits)
+        else:
+            step: Step = GramDescentStep() if on_gram else DescentStep()
+            found, status = minimise(part, step, point._replace(theta=point.theta[kept]), limits)
         theta = np.zeros_like(point.theta)
         theta[kept] = found.theta
         return Result(found._replace(theta=theta), status)
@@ -177,7 +186,7 @@ class Fitter:
         R, coordinates = np.triu(R[:rank]), np.empty((len(order), rank))
         coordinates[order - 1] = R.T
         reduced = objective.on(Design(Matrix(coordinates), design.weights, False), np.zeros(rank, int))
-        found = Fitter(reduced, "auto", self.limits).fit(1, 1).point.theta
+        found = Fitter(reduced, "auto", self.limits).fit(*objective.strengths).point.theta
         combination = np.zeros((len(order), found.shape[1]))
         combination[order[:rank] - 1] = solve_upper(R[:, :rank], found[:-1])
         lifted = objective.at(np.vstack([design.correlate(combination, weighted=False), found[-1]]))

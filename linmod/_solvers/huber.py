@@ -2,7 +2,6 @@
 
 import numpy as np
 
-from linmod import _backend
 from linmod._core.typing import Array
 from linmod._design.design import Design
 from linmod._solvers.glm import Fitter
@@ -27,8 +26,7 @@ def solve_huber(
         if theta is not None:
             fitter.start_at(theta)
         point, status = fitter.fit(0, alpha)
-        theta, n_iter, Z = point.theta, n_iter + status.n_iter, point.predictor
-        scale = _backend.losses.huber(epsilon, y, objective.weights, Z, floor, np.empty_like(Z), np.empty_like(Z))[1]
+        theta, n_iter, scale = point.theta, n_iter + status.n_iter, point.rows.scale
         if scale > floor:
             break
     return Result(point, status._replace(n_iter=min(n_iter, limits.max_iter))), scale

@@ -1,5 +1,6 @@
 """The losses of generalized linear models. They see targets and linear predictors, and never X."""
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -14,6 +15,7 @@ class Evaluation(NamedTuple):
     size: float  # of the terms in the value, which bounds its rounding
     slopes: Array  # rows x outputs, weighted
     curvatures: Array  # the same; for softmax, the unweighted probabilities
+    scale: float  # for Huber's loss
 
 
 class Loss(NamedTuple):
@@ -33,13 +35,12 @@ class Loss(NamedTuple):
         return self.name in ("logistic", "softmax")
 
     def evaluate(self, y: Array, weights: Array, Z: Array) -> Evaluation:
-        slopes, curvatures, threads = np.empty_like(Z), np.empty_like(Z), threads_for(12 * Z.size)
-        if self.name == "huber":  # its scale ties the rows together
-            value = _backend.losses.huber(self.parameter, y, weights, Z, self.least_scale, slopes, curvatures)[0]
-            return Evaluation(value, value, slopes, curvatures)
-        arguments = self.name, self.parameter, y, weights, Z, slopes, curvatures
+        slopes, curvatures = np.empty_like(Z), np.empty_like(Z)
+        threads = 1 if self.name == "huber" else threads_for(12 * Z.size)  # its scale ties the rows together
+        arguments = self, y, weights, Z, slopes, curvatures
         parts = parallel(lambda rows: _backend.losses.evaluate(*arguments, *rows), spans(len(y), threads), threads)
-        return Evaluation(sum(part[0] for part in parts), sum(part[1] for part in parts), slopes, curvatures)
+        value, size, scale = map(sum, zip(*parts, strict=True))
+        return Evaluation(value, size, slopes, curvatures, scale)
 
     def bend(self, weights: Array, curvatures: Array, Z: Array) -> Array:
         """Multiply each row of Z, in place, by the Hessian of its loss."""
@@ -61,10 +62,9 @@ class Loss(NamedTuple):
     def constant_fit(self, y: Array, weights: Array, offset: Array | None) -> Array:
         """The best intercepts alone, or with an offset nearly the best."""
         if self.classifies:
-            logs = np.log(
-                np.maximum(np.bincount(y.astype(np.intp), weights, max(self.outputs, 2)) / weights.sum(), 1e-15)
-            )
-            return logs[1:] - logs[0] if self.outputs == 1 else logs - logs.mean()
+            totals = np.bincount(y.astype(np.intp), weights, max(self.outputs, 2)).tolist()
+            logs = [math.log(max(total / sum(totals), 1e-15)) for total in totals]
+            return np.array([logs[1] - logs[0]]) if self.outputs == 1 else np.subtract(logs, np.mean(logs))
         if self.name == "huber":
             return np.zeros(1)  # y comes less its median
         mean = np.einsum("i,i", weights, y) / weights.sum()

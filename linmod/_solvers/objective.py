@@ -5,10 +5,12 @@ that columns with large means do not tie it to the coefficients.
 """
 
 import copy
+from functools import cached_property
 from typing import NamedTuple, Self
 
 import numpy as np
 
+from linmod._brief import freedom
 from linmod._core.typing import Array
 from linmod._design.design import Design
 from linmod._solvers.descent import L1, L2, LOWER, SQUARES, UPPER
@@ -48,25 +50,33 @@ class Objective:
     ) -> None:
         self.design, self.y, self.loss, self.intercept, self.offset = design, y, loss, intercept, offset
         self.weights = np.ones(len(y)) if design.weights is None else design.weights
-        self.least = loss.least(y, self.weights)
-        reach = np.inf if intercept else 0.0
-        self.unit_terms = np.column_stack(
-            [penalty.terms(design.squares, design.variance), [design.total_weight, 0, 0, -reach, reach]]
-        )
-        self.origin = np.zeros((len(design.squares) + 1, loss.outputs))
-        if intercept or loss.name == "tweedie_identity":
+        self.least, p, reach = loss.least(y, self.weights), len(design.squares), np.inf if intercept else 0.0
+        self.unit_terms = np.empty((5, p + 1))
+        self.unit_terms[:, :p] = penalty.terms(design.squares, design.variance)
+        self.unit_terms[:, p] = design.total_weight, 0, 0, -reach, reach
+        self.origin = np.zeros((p + 1, loss.outputs))
+        if intercept:
             self.origin[-1] = loss.constant_fit(y, self.weights, offset)
-        self.penalise(0.0, 0.0)
-        self.first_value = self.at(self.origin).value
-        if not intercept:
-            self.origin[-1] = 0
+
+    @cached_property
+    def first_value(self) -> float:
+        """That of the model with no features."""
+        constant = self.origin[-1]
+        if self.loss.name == "tweedie_identity":  # its loss is infinite at 0
+            constant = self.loss.constant_fit(self.y, self.weights, self.offset)
+        predictor = np.tile(constant, (len(self.y), 1))
+        predictor += 0 if self.offset is None else self.offset[:, None]
+        return self.loss.evaluate(self.y, self.weights, predictor).value - self.least
 
     def penalise(self, l1: float, l2: float) -> None:
-        self.terms = terms = self.unit_terms * np.array([[1], [l1], [l2], [1], [1]])
-        self.l1, self.l2, self.lower, self.upper = terms[L1:, :, None]
-        self.free = (terms[LOWER] < terms[UPPER]) & (terms[SQUARES] > 0)
-        self.bounded = bool((np.isfinite(terms[LOWER:]) & self.free).any())
-        self.smooth = not self.bounded and not (terms[L1] * self.free).any()
+        """It must come before anything else."""
+        self.terms, self.strengths = self.unit_terms.copy(), (l1, l2)
+        self.terms[L1] *= l1
+        self.terms[L2] *= l2
+        self.free, self.bounded, shrunk = freedom(self.terms)
+        self.smooth = not self.bounded and not shrunk
+
+    l1, l2, lower, upper = (property(lambda self, row=row: self.terms[row, :, None]) for row in (L1, L2, LOWER, UPPER))
 
     @property
     def has_unpenalised(self) -> bool:
@@ -79,10 +89,11 @@ class Objective:
 
     def on(self, design: Design, columns: Array) -> Self:
         """The objective on a design that stands for some of the columns, with the others at 0."""
+        self.first_value  # noqa: B018  (made once for all such copies)
         other, kept = copy.copy(self), np.append(columns, -1)
-        other.design, other.unit_terms, other.origin = design, self.terms[:, kept], self.origin[kept]
+        other.design, other.unit_terms, other.origin = design, self.unit_terms.take(kept, 1), self.origin[kept]
         other.unit_terms[SQUARES, :-1] = design.squares
-        other.penalise(1.0, 1.0)
+        other.penalise(*self.strengths)
         return other
 
     def scale(self, value: float, tol: float) -> float:

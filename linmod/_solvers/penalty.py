@@ -4,9 +4,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from linmod._brief import table_of
 from linmod._core.inputs import as_floats
 from linmod._core.typing import Array
-from linmod._solvers.descent import L1, L2, LOWER, SQUARES, UPPER
+from linmod._solvers.descent import L1, L2
 
 
 class Penalty(NamedTuple):
@@ -30,8 +31,7 @@ class Penalty(NamedTuple):
         return Penalty(factor, lower, upper, self.standardize)
 
     def terms(self, squares: Array, variance: Array) -> Array:
-        terms = np.empty((5, len(squares)))
-        terms[SQUARES], terms[L1 : L2 + 1], terms[LOWER], terms[UPPER] = squares, self.factor, self.lower, self.upper
+        terms = table_of((squares, self.factor, self.factor, self.lower, self.upper))
         if self.standardize:
             scale = np.where(variance > 0, variance, 1)
             terms[L1] *= np.sqrt(scale)
@@ -44,7 +44,7 @@ def make_penalty(
 ) -> Penalty:
     """Resolve the estimators' parameters against the columns of X."""
     if factor is None and lower is None and upper is None:
-        return Penalty(lower=0.0 if positive else -np.inf, standardize=standardize)
+        return Penalty(1.0, 0.0 if positive else -np.inf, np.inf, standardize)
     factor = _by_column(factor, "penalty_factor", 1.0, p, names)
     lower = _by_column(lower, "lower_bounds", -np.inf, p, names)
     upper = _by_column(upper, "upper_bounds", np.inf, p, names)

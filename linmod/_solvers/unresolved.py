@@ -6,6 +6,7 @@ is nearly flat. Least squares, by QR, can: its loss is a lower bound, and its so
 
 import numpy as np
 
+from linmod._brief import unseen_columns
 from linmod._core.base import Data
 from linmod._core.typing import Array
 from linmod._solvers.descent import CONVERGED, GAP, L1, L2, LOWER, UPPER
@@ -19,12 +20,10 @@ def reconsider(
     data: Data, problem: GramProblem, terms: Array, l1: float, l2: float, tol: float, found: Solutions
 ) -> None:
     """Correct the coefficients and outcomes of separate targets, in place."""
-    coefs, norms = found.coefs[:, :, 0], np.sqrt(problem.squares)
-    size = (np.sqrt(problem.yy) + np.einsum("kp,p->k", np.abs(coefs), norms)).max()
-    unseen = (l1 * terms[L1] < 1e-12 * size * norms) & (terms[LOWER] < terms[UPPER])
-    if np.count_nonzero(unseen) < 2:
+    if len(unseen := unseen_columns(terms, l1, found.coefs, problem.yy)) < 2:
         return
-    columns = np.flatnonzero(unseen | coefs.any(0))
+    coefs, norms = found.coefs[:, :, 0], np.sqrt(problem.squares)
+    columns = np.union1d(unseen, np.flatnonzero(coefs.any(0)))
     if cholesky(problem.xx[columns][:, columns], l2 * terms[L2, columns]).condition < 1e13:
         return
     squares = LeastSquares(data)
