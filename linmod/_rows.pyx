@@ -17,6 +17,7 @@ import numpy as np
 
 cdef object ndarray = np.ndarray, empty = np.empty, SINGLE = np.dtype(np.float32), INDEX = np.dtype(np.int64)
 cdef object NUMBERS = (float, np.floating)
+cdef set CSR_TYPES = set()  # those seen so far, since SciPy may not be loaded
 cdef dict LINKS = {
     "identity": IDENTITY, "log": LOG, "decision": DECISION, "class": CLASS, "softmax": SOFTMAX, "ovr": OVR,
     "modified_huber": MODIFIED_HUBER,
@@ -64,11 +65,17 @@ cdef inline double at(const View* view, Py_ssize_t row, Py_ssize_t column) noexc
     return (<const float*> place)[0] if view.kind == c"f" else (<const int*> place)[0]
 
 
+cdef inline Py_ssize_t index(const View* view, Py_ssize_t i) noexcept:
+    return (<const int*> (view.values + i * view.stride))[0]
+
+
 cdef bint look_sparse(X, View* data, View* indices, View* starts, Py_ssize_t p) except -1:
     """Return whether X is a well-formed CSR matrix of p columns, with 32-bit indices."""
     cdef Py_ssize_t i
-    if getattr(X, "format", None) != "csr" or not type(X).__module__.startswith("scipy.sparse"):
-        return False
+    if type(X) not in CSR_TYPES:
+        if getattr(X, "format", None) != "csr" or not type(X).__module__.startswith("scipy.sparse"):
+            return False
+        CSR_TYPES.add(type(X))
     if not (look(X.data, data) and look(X.indices, indices) and look(X.indptr, starts)):
         return False
     if indices.kind != c"i" or starts.kind != c"i" or data.ndim + indices.ndim + starts.ndim != 3:
@@ -76,10 +83,10 @@ cdef bint look_sparse(X, View* data, View* indices, View* starts, Py_ssize_t p) 
     if X.shape != (starts.columns - 1, p) or not data.columns == indices.columns <= MOST_WORK:
         return False
     for i in range(1, starts.columns):
-        if not at(starts, 0, 0) == 0 <= at(starts, 0, i - 1) <= at(starts, 0, i) <= data.columns:
+        if not index(starts, 0) == 0 <= index(starts, i - 1) <= index(starts, i) <= data.columns:
             return False
     for i in range(indices.columns):
-        if not 0 <= at(indices, 0, i) < p:
+        if not 0 <= index(indices, i) < p:
             return False
     return True
 
@@ -171,8 +178,8 @@ def predict_rows(dict state, X, name, bint checked=False):
             if dense:
                 z[c] += dense_score(&model, c, &x, i)
             else:
-                for j in range(<Py_ssize_t> at(&starts, 0, i), <Py_ssize_t> at(&starts, 0, i + 1)):
-                    z[c] += at(&x, 0, j) * at(&model.coef, c, <Py_ssize_t> at(&indices, 0, j))
+                for j in range(index(&starts, i), index(&starts, i + 1)):
+                    z[c] += at(&x, 0, j) * at(&model.coef, c, index(&indices, j))
             if not isfinite(z[c]):
                 return None
         apply_link(link, 1, k, z)

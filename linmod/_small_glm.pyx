@@ -7,13 +7,13 @@ from libc.string cimport memcpy, memset
 from linmod._matrix cimport Matrix
 from linmod._newton cimport ModelSolver, Outcome, Search
 from linmod._primitives.buffers cimport carve, doubles
-from linmod._primitives.cholesky cimport Cholesky, accept, propose, release, solve
+from linmod._primitives.cholesky cimport Cholesky, accept, propose as distance_from, release, solve
 from linmod._primitives.evaluation cimport Loss, Total, evaluate_rows, loss_of
 from linmod._primitives.interrupt cimport spend
-from linmod._primitives.lines cimport Line, entry, line_of, stored
+from linmod._primitives.lines cimport Line, entry, line_of, shift_at, stored
 from linmod._primitives.penalty cimport clip
 from linmod._primitives.simd cimport LANES, add_lanes, load, splat, vec
-from linmod._primitives.vectors cimport add_rows, dot
+from linmod._primitives.vectors cimport add_rows, dot, largest
 
 from numpy import empty
 
@@ -98,7 +98,7 @@ cdef class Model(Search):
             for j in range(X.lines.count):
                 x = line_of(&X.lines, j)
                 for i in range(X.lines.length):
-                    self.columns[j * across + i * along] = -(x.shifts[i] if x.shifts else x.shift) if X.sparse else entry(x, i)
+                    self.columns[j * across + i * along] = -shift_at(x, i) if X.sparse else entry(x, i)
                 for i in range(x.size if X.sparse else 0):
                     self.columns[j * across + x.indices[i] * along] += stored(x, i)
             for i in range(self.n):
@@ -110,7 +110,7 @@ cdef class Model(Search):
         Return a row for each: theta, then the rows' predictors, slopes and curvatures. And a list of tuples:
         the objective, the loss, its size, Huber's scale, and the status.
         """
-        cdef Py_ssize_t i, n = self.n, m = self.m
+        cdef Py_ssize_t n = self.n, m = self.m
         cdef Outcome outcome
         table, figures = empty((len(strengths), m + 3 * n, 1)), []
         cdef double* out = doubles(table, len(strengths) * (m + 3 * n))
@@ -209,7 +209,7 @@ cdef class Model(Search):
                 diagonal = self.squares[j] + self.l2 * self.unit_terms[2 * self.m + j]
                 if not (self.is_free(j) and 0 < diagonal < INFINITY):
                     continue
-                distance = propose(F, self.hessian + j * self.m, diagonal * (1 + damping))
+                distance = distance_from(F, self.hessian + j * self.m, diagonal * (1 + damping))
                 if distance > 1e-14 * diagonal:
                     accept(F, j, distance)
                 elif damping < 1:
@@ -282,9 +282,11 @@ cdef class Model(Search):
 
     cdef double largest_move(self) except? -1 nogil:
         cdef Py_ssize_t i
-        cdef double move = 0
-        for i in range(0 if self.identity else self.n):
-            move = max(move, fabs(self.change[i]) if self.weights[i] > 0 else 0)
+        if self.identity:
+            return 0
+        for i in range(self.n):
+            self.bent[i] = fabs(self.change[i]) if self.weights[i] > 0 else 0
+        cdef double move = largest(self.n, self.bent)
         self.drift += move + 1e-9
         return move
 

@@ -66,7 +66,7 @@ def _share(kernel: Kernel, shape: tuple[int, ...], X: Matrix, work: float, onto:
 
     def part(columns: tuple[int, int]) -> None:
         if large:
-            out[slice(*columns)] = 0
+            out[slice(*columns)].fill(0)
         kernel(out, (0, n, *columns))
 
     parallel(part, spans(p, threads), threads)

@@ -30,7 +30,7 @@ from linmod._core.params import (
     number,
     one_of,
 )
-from linmod._core.prediction import log_probabilities
+from linmod._core.prediction import log_probabilities, predict_rows
 from linmod._core.progress import map_with_progress
 from linmod._core.splits import make_folds
 from linmod._core.threads import parallel, serial_blas, threads_for
@@ -140,7 +140,8 @@ class _Logistic(_Generalized, Sparsifiable, Classifier):
 
     def predict_proba(self, X: Input) -> Array:
         """Return each class's probability, in the order of `classes_`."""
-        return self._predict(X, "ovr" if self.__dict__.get("_ovr") else "softmax")
+        link = "ovr" if (state := self.__dict__).get("_ovr") else "softmax"
+        return self._predict(X, link) if (chances := predict_rows(state, X, link)) is None else chances
 
     def _links(self) -> tuple[str, str | None]:
         return "class", "ovr" if vars(self).get("_ovr") else "softmax"

@@ -62,9 +62,13 @@ cdef inline double stored(Line x, Py_ssize_t i) noexcept nogil:
     return (<const float*> x.values)[i] if x.single else (<const double*> x.values)[i]
 
 
+cdef inline double shift_at(Line x, Py_ssize_t i) noexcept nogil:
+    return x.shifts[i] if x.shifts else x.shift
+
+
 cdef inline double entry(Line x, Py_ssize_t i) noexcept nogil:
     """The shifted value at position i of a dense line."""
-    return stored(x, i) - (x.shifts[i] if x.shifts else x.shift)
+    return stored(x, i) - shift_at(x, i)
 
 
 cdef inline vec entries(Line x, Py_ssize_t i) noexcept nogil:

@@ -94,7 +94,7 @@ cdef inline void copy_columns(
     cdef const char* ahead
     for j in range(start, stop):
         x, i = segment(line_of(X, j), slab.first, slab.first + slab.depth), 0
-        ahead = line_of(X, min(j + 8, X.count - 1)).values + slab.first * size
+        ahead = line_of(X, min(j + 16, X.count - 1)).values + slab.first * size
         while i + LANES <= x.size:
             prefetch(ahead + i * size)
             store(out + i, load(slab.scale + i) * entries(x, i))
@@ -105,31 +105,32 @@ cdef inline void copy_columns(
 
 
 cdef inline void add_tile(
-    Py_ssize_t depth, const double* a, bint whole, const double* b, double* out, Py_ssize_t stride,
+    Py_ssize_t depth, const double* a, bint whole, const double* b, Py_ssize_t vecs, double* out, Py_ssize_t stride,
     Py_ssize_t height, Py_ssize_t width,
 ) noexcept nogil:
-    """Add a'b to the height x width corner of `out`. `a` is TILE_ROWS columns, packed or `whole`; `b` a panel."""
+    """Add a'b to the height x width corner of `out`.
+
+    `a` is TILE_ROWS columns, packed or `whole`, and `b` is the first `vecs` vectors of a panel's rows.
+    """
     cdef vec sums[TILE_ROWS][PANEL_VECS]
     cdef double edge[TILE_ROWS][PANEL]
-    cdef Py_ssize_t i, j, k
+    cdef Py_ssize_t i, j, k, across = DEPTH + 1 if whole else 1, along = 1 if whole else PANEL
     for i in range(TILE_ROWS):
-        for j in range(PANEL_VECS):
+        for j in range(vecs):
             sums[i][j] = splat(0)
             prefetch(out + i * stride + j * LANES)
     for k in range(depth):
         for i in range(TILE_ROWS):
-            for j in range(PANEL_VECS):
-                sums[i][j] += splat(a[i * (DEPTH + 1) + k if whole else k * PANEL + i]) * load(b + k * PANEL + j * LANES)
-    if height >= TILE_ROWS and width >= PANEL:
+            for j in range(vecs):
+                sums[i][j] += splat(a[i * across + k * along]) * load(b + k * PANEL + j * LANES)
+    for j in range(vecs):
         for i in range(TILE_ROWS):
-            for j in range(PANEL_VECS):
+            if height >= TILE_ROWS and width >= (j + 1) * LANES:
                 store(out + i * stride + j * LANES, load(out + i * stride + j * LANES) + sums[i][j])
-        return
-    for i in range(TILE_ROWS):
-        for j in range(PANEL_VECS):
-            store(&edge[i][j * LANES], sums[i][j])
-    for i in range(min(height, TILE_ROWS)):
-        for j in range(min(width, PANEL)):
+            else:
+                store(&edge[i][j * LANES], sums[i][j])
+    for j in range(width // LANES * LANES if height >= TILE_ROWS else 0, min(width, vecs * LANES)):
+        for i in range(min(height, TILE_ROWS)):
             out[i * stride + j] += edge[i][j]
 
 
@@ -139,12 +140,17 @@ cdef inline void add_tiles(
 ) noexcept nogil:
     """out += left' right. Tiles in which every column > row + band are skipped."""
     cdef Py_ssize_t i, j = 0
+    cdef const double* a
     while j < width:
         i = max(j - band, 0) // TILE_ROWS * TILE_ROWS
         while i < height:
-            add_tile(
-                depth, left + i * (DEPTH + 1) if whole else column_of(left, i), whole, column_of(right, j),
-                out + i * stride + j, stride, height - i, width - j,
-            )
+            a = left + i * (DEPTH + 1) if whole else column_of(left, i)
+            if width - j <= LANES:
+                add_tile(depth, a, whole, column_of(right, j), 1, out + i * stride + j, stride, height - i, width - j)
+            else:
+                add_tile(
+                    depth, a, whole, column_of(right, j), PANEL_VECS, out + i * stride + j, stride, height - i,
+                    width - j,
+                )
             i += TILE_ROWS
         j += PANEL

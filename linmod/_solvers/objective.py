@@ -6,7 +6,7 @@ that columns with large means do not tie it to the coefficients.
 
 import copy
 from functools import cached_property
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -44,6 +44,10 @@ class Limits(NamedTuple):
     seed: int = 0  # for the stochastic solvers
 
 
+def _column(row: int) -> Any:
+    return property(lambda objective: objective.terms[row, :, None])
+
+
 class Objective:
     def __init__(
         self, design: Design, y: Array, loss: Loss, penalty: Penalty, intercept: bool, offset: Array | None = None
@@ -76,7 +80,7 @@ class Objective:
         self.free, self.bounded, shrunk = freedom(self.terms)
         self.smooth = not self.bounded and not shrunk
 
-    l1, l2, lower, upper = (property(lambda self, row=row: self.terms[row, :, None]) for row in (L1, L2, LOWER, UPPER))
+    l1, l2, lower, upper = _column(L1), _column(L2), _column(LOWER), _column(UPPER)
 
     @property
     def has_unpenalised(self) -> bool:
