@@ -1,6 +1,6 @@
 project(
   'linmod', 'c', 'cython',
-  version: '0.1.0',
+  version: '0.2.0',
   license: 'BSD-3-Clause',
   meson_version: '>=1.3',
   default_options: ['buildtype=release', 'c_std=c11'],

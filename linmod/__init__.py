@@ -13,6 +13,8 @@ _NAMES = {
     "exceptions": "ConvergenceWarning DataConversionWarning NotFittedError",
     "_estimators.elastic_net": "ElasticNet Lasso MultiTaskElasticNet MultiTaskLasso",
     "_estimators.elastic_net_path": "ElasticNetCV LassoCV MultiTaskElasticNetCV MultiTaskLassoCV enet_path lasso_path",
+    "_estimators.paths": "PathCV PenaltyPath fit_path",
+    "_summary": "Summary summary",
     "_estimators.lars": "Lars LarsCV LassoLars LassoLarsCV LassoLarsIC lars_path lars_path_gram",
     "_estimators.omp": "OrthogonalMatchingPursuit OrthogonalMatchingPursuitCV orthogonal_mp orthogonal_mp_gram",
     "_estimators.ridge": "LinearRegression Ridge RidgeClassifier ridge_regression",
@@ -34,6 +36,8 @@ __all__ = sorted(_HOMES)
 def __getattr__(name: str) -> Any:
     if name == "__version__":
         return import_module("importlib.metadata").version("linmod")
+    if name == "plot":
+        return import_module("linmod.plot")
     if name not in _HOMES:
         raise AttributeError(f"module 'linmod' has no attribute {name!r}")
     value = globals()[name] = getattr(import_module(f"linmod.{_HOMES[name]}"), name)

@@ -52,7 +52,7 @@ def _encode(value: Any, store: Callable[[Array], str], path: str) -> Any:
     if isinstance(value, list | range):
         return each(value)
     if isinstance(value, tuple):
-        return {"tuple": each(value)}
+        return {"path" if type(value).__name__ == "PenaltyPath" else "tuple": each(value)}
     if isinstance(value, dict):
         return {"dict": [each(item) for item in value.items()]}
     if isinstance(value, np.random.RandomState):
@@ -101,6 +101,8 @@ def _decode(value: Any, fetch: Callable[[str], Array]) -> Any:
             return float(content)
         case "tuple":
             return tuple(_decode(content, fetch))
+        case "path":
+            return linmod.PenaltyPath(*_decode(content, fetch))
         case "dict":
             return dict(_decode(content, fetch))
         case "objects":

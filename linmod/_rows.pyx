@@ -62,7 +62,9 @@ cdef inline double at(const View* view, Py_ssize_t row, Py_ssize_t column) noexc
     cdef const char* place = view.values + row * view.row_stride + column * view.stride
     if view.kind == c"d":
         return (<const double*> place)[0]
-    return (<const float*> place)[0] if view.kind == c"f" else (<const int*> place)[0]
+    if view.kind == c"f":  # in one expression, C would round the integer to a float
+        return (<const float*> place)[0]
+    return (<const int*> place)[0]
 
 
 cdef inline Py_ssize_t index(const View* view, Py_ssize_t i) noexcept:

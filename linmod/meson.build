@@ -4,7 +4,8 @@ kernels = [
   '_subsets', '_rows', '_small_glm',
 ]
 levels = {'baseline': []}
-if host_machine.cpu_family() == 'x86_64' and cc.has_argument('-march=x86-64-v4')
+# clang-cl takes -march too, but has no `__GNUC__` and does not link the runtime behind `__builtin_cpu_supports`.
+if host_machine.cpu_family() == 'x86_64' and cc.get_argument_syntax() == 'gcc' and cc.has_argument('-march=x86-64-v4')
   levels += {
     'avx2': ['-march=x86-64-v3'],
     'avx512': ['-march=x86-64-v4', '-mprefer-vector-width=512'],
@@ -18,6 +19,7 @@ cython = [
 c_args = cc.get_supported_arguments(
   '-fno-math-errno', '-fno-trapping-math', '-ffp-contract=fast', '-fno-loop-unroll-and-jam',
   '-Wno-unused-function', '-Wno-discarded-qualifiers', '-Wno-array-bounds', '-Wno-maybe-uninitialized',
+  '-Wno-incompatible-pointer-types-discards-qualifiers',
 )
 if cc.get_argument_syntax() == 'gcc'
   # A line passed to a function that is not inlined goes through memory, which costs more than a short row does.

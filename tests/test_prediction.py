@@ -42,3 +42,18 @@ def test_edits_take_effect_and_bad_rows_are_refused():
             model.predict(rows)
     with pytest.raises(ValueError, match="NaN at row 0, column 2"):
         model.predict(np.array([[1, 1, np.nan]]))
+
+
+def test_large_integers_are_exact():
+    model = linmod.LinearRegression().fit([[0], [1]], [0, 1])
+    assert model.predict(np.array([[1_700_000_001]], np.int32))[0] == pytest.approx(1_700_000_001, abs=0.01)
+    model.n_features_in_, model.coef_, model.intercept_ = 2**24 + 2, np.zeros(2**24 + 2, np.float32), 0.0
+    model.coef_[-1] = 1
+    assert model.predict(sp.csr_array(([1.0], np.int32([2**24 + 1]), np.int32([0, 1])), (1, 2**24 + 2)))[0] == 1
+
+
+def test_scores_that_overflow_never_become_a_class():
+    model = linmod.LogisticRegression().fit([[0, 1], [1, 0]], [0, 1])
+    model.coef_[:] = 1e200, -1e200
+    with pytest.raises(ValueError, match="overflow"):
+        model.predict([[1e200, 1e200]])

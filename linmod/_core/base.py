@@ -116,7 +116,10 @@ class Estimator(Declared):
     def _checked_fit(self, X: Input, y: Input, sample_weight: Input = None, **options: Any) -> Self:
         checked, data = self._checked(), self._checked_data(X, y, sample_weight)
         with threads.using(checked.n_jobs):
-            fitted = checked._fit(data, **options)
+            return self._adopt(checked._fit(data, **options), data)
+
+    def _adopt(self, fitted: Fitted, data: Data) -> Self:
+        """Replace the attributes of the last fit."""
         fitted["n_features_in_"] = data.X.shape[1]
         if data.names is not None:
             fitted["feature_names_in_"] = data.names

@@ -51,6 +51,17 @@ class LinearModel(Estimator):
         vars(model).update(fitted, n_features_in_=fitted["coef_"].shape[-1], scoring=None)
         return model
 
+    def _refitted(self, data: Data, alpha: float, coef: Array, intercept: Array) -> Self:
+        """A clone at this alpha, fitted from a start that is near its solution."""
+        model = self.__sklearn_clone__()
+        vars(model).update(self._settings_for(alpha))
+        warm = copy.copy(model)
+        vars(warm).update(coef_=coef, intercept_=intercept, warm_start=True)
+        return model._adopt(warm._fit(data), data)
+
+    def _settings_for(self, alpha: float) -> dict[str, Any]:
+        return {"alpha": alpha}
+
     def _links(self) -> tuple[str, str | None]:
         """What `predict` makes of the scores, and what `predict_proba` does. See `Scorer`."""
         return "identity", None

@@ -7,7 +7,7 @@ from linmod._core.threads import Item, Result, parallel, threads_for
 
 
 @contextmanager
-def progress(total: int, unit: str, verbose: int) -> Iterator[Callable[[int], object]]:
+def progress(total: float, unit: str, verbose: int) -> Iterator[Callable[[int], object]]:
     """Yield a function to call with the number of units just finished."""
     if not verbose:
         yield lambda count: None

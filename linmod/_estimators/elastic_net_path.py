@@ -9,6 +9,7 @@ import numpy as np
 from linmod._core.base import Data
 from linmod._core.params import ARRAY, CV, InvalidParameterError, Verbose, as_sequence, integer, number, pin_parameter
 from linmod._core.progress import map_with_progress, progress
+from linmod._core.selection import CvRule, choose
 from linmod._core.splits import make_folds
 from linmod._core.threads import serial_blas
 from linmod._core.typing import Array, Fitted, Input
@@ -16,10 +17,10 @@ from linmod._estimators.elastic_net import _CoordinateDescent, as_start
 from linmod._estimators.penalised import L1Ratio, _PerColumnPenalty
 from linmod._estimators.precompute import Precompute, check_product_shape, demands_gram
 from linmod._solvers.descent import GAP, N_ITER
-from linmod._solvers.elastic_net import follow_path, solve_path, zeroing_l1
-from linmod._solvers.folds import DesignFolds, GramFolds
+from linmod._solvers.elastic_net import solve_path, zeroing_l1
+from linmod._solvers.folds import folds_for, validate_path
 from linmod._solvers.penalty import Penalty
-from linmod._solvers.problems import Problem, gram_pays
+from linmod._solvers.problems import Problem
 
 
 class _AlphaGrid(_CoordinateDescent):
@@ -120,6 +121,7 @@ pin_parameter(lasso_path, enet_path, "l1_ratio")
 class _CrossValidated(_AlphaGrid):
     l1_ratio: Annotated[Any, (number(0, 1) | ARRAY)("The L1 share of the penalty, or several to choose from.")] = 0.5
     cv: CV = None
+    cv_rule: CvRule = "min"
 
     def fit(self, X: Input, y: Input, sample_weight: Input = None, **params: Any) -> Self:
         """Choose the penalty, and refit on all rows. `params`, such as `groups`, go to the splitter."""
@@ -128,30 +130,29 @@ class _CrossValidated(_AlphaGrid):
     def _fit(self, data: Data, **params: Any) -> Fitted:
         penalty, stopping, ratios = self._penalty(data), self._stopping(), as_sequence(self.l1_ratio, "l1_ratio", 1)
         splits, precompute = make_folds(self.cv, data, **params), getattr(self, "precompute", "auto")
-        gram = demands_gram(precompute) or gram_pays(data.X, self._grid_size() * len(splits))
 
         def validate(job: tuple[int, int]) -> tuple[Array, Array]:
-            fold, ratio = job
-            problem = folds.problem(fold)
-            terms = penalty.terms(problem.squares, problem.variance)
-            path = follow_path(problem, terms, grids[ratio], ratios[ratio], stopping)
-            errors, outcomes = zip(*((folds.errors(fold, problem, s), s.outcomes) for s in path), strict=True)
-            return np.concatenate(errors), np.concatenate(outcomes)
+            return validate_path(folds, job[0], penalty, grids[job[1]], ratios[job[1]], stopping)
 
         with serial_blas(data.X.size * len(splits)):
-            folds = (GramFolds if gram else DesignFolds)(data, splits)
+            folds = folds_for(data, splits, self._grid_size(), demands_gram(precompute))
             grids = self._grids(folds.whole, penalty, ratios)
             jobs = list(product(range(len(splits)), range(len(ratios))))
             work = len(splits) * grids.size * min(data.X.size, data.X.shape[1] ** 2)
             errors, outcomes = zip(*map_with_progress(validate, jobs, work, "fold", self.verbose), strict=True)
             mse = np.reshape(errors, (len(splits), *grids.shape)).transpose(1, 2, 0)
-            ratio, best = divmod(int(mse.mean(2).argmin()), grids.shape[1])
+            choice = choose(mse, grids)
+            ratio, best = choice.ratio, choice.by(self.cv_rule)
             terms = penalty.terms(folds.whole.squares, folds.whole.variance)
             found = solve_path(folds.whole, terms, grids[ratio, [best]], ratios[ratio], stopping)
         self._warn_if_short(np.concatenate([*outcomes, found.outcomes]), folds.whole)
         fitted = self._attributes(data, folds.whole, found)
         one_grid = len(ratios) == 1 or not isinstance(self.alphas, Integral)
-        fitted.update(alpha_=grids[ratio, best], alphas_=grids[0] if one_grid else grids, mse_path_=mse.squeeze())
+        fitted.update(
+            choice.attributes(grids[ratio], self.cv_rule),
+            alphas_=grids[0] if one_grid else grids,
+            mse_path_=mse.squeeze(),
+        )
         if "l1_ratio" in self._rules:
             fitted["l1_ratio_"] = ratios[ratio]
         return fitted
@@ -164,6 +165,8 @@ class ElasticNetCV(_PerColumnPenalty, _CrossValidated):
     ----------
     alpha_, l1_ratio_ : float
         The chosen values.
+    alpha_min_, alpha_1se_ : float
+        What each `cv_rule` would choose, at that L1 ratio.
     alphas_ : ndarray of shape (n_alphas,) or (n_l1_ratios, n_alphas)
     mse_path_ : ndarray of shape (n_alphas, n_folds) or (n_l1_ratios, n_alphas, n_folds)
     coef_, intercept_, dual_gap_, n_iter_

@@ -1,5 +1,6 @@
 """Generalized linear models of counts and positive amounts."""
 
+from collections.abc import Iterator, Sequence
 from numbers import Integral
 from typing import Annotated, Any, ClassVar, Self
 
@@ -12,7 +13,7 @@ from linmod._core.params import NONE, Kind, WarmStart, integer, number, one_of
 from linmod._core.prediction import column_of, exposure_of, linear_scores
 from linmod._core.threads import serial_blas
 from linmod._core.typing import Array, Fitted, Input
-from linmod._estimators.generalized import _Generalized, parameter_attributes, previous_parameters
+from linmod._estimators.generalized import Plan, _Generalized, parameter_attributes
 from linmod._estimators.penalised import Alpha, L1Ratio
 from linmod._solvers import losses
 from linmod._solvers.glm import Fitter, design_for
@@ -40,6 +41,7 @@ class _GLM(_Generalized, Regressor):
     ] = None
 
     _target_dimensions: ClassVar[tuple[int, ...]] = (1,)
+    _unbounded: ClassVar[str] = "y is 0 on all rows, or on a group that unpenalised columns single out"
     power: ClassVar[float] = 1.0
 
     def fit(self, X: Input, y: Input, sample_weight: Input = None) -> Self:
@@ -66,7 +68,10 @@ class _GLM(_Generalized, Regressor):
             raise ValueError(f"{parameter}={value!r} is not a column of X.")
         return data.names.tolist().index(value)
 
-    def _fit(self, data: Data, **options: Any) -> Fitted:
+    def _l1_share(self) -> float:
+        return self.l1_ratio
+
+    def _plan(self, data: Data, l1_ratio: float) -> Plan:
         loss, y = self._loss(), np.ascontiguousarray(data.y)
         self._check_range(y, loss)
         shifted, exposed = self._position("offset_feature", data), self._position("exposure_feature", data)
@@ -80,42 +85,28 @@ class _GLM(_Generalized, Regressor):
             offset = np.log(np.where(exposure > 0, exposure, 1)) + (0 if offset is None else offset)
         fixed = [j for j in (shifted, exposed) if j is not None]
         penalty = self._penalty(data).excluding(fixed, data.X.shape[1])
+        design = design_for(data.X, weights, self.fit_intercept, l1_ratio > 0)
+        objective = Objective(design, y, loss, penalty, self.fit_intercept, offset)
+        return Plan(data, [objective], design.total_weight, fixed, {"_exposed": exposed, "_family": tuple(loss)})
+
+    def _attributes(self, plan: Plan, results: Sequence[Result], method: str) -> Fitted:
+        fitted = parameter_attributes(plan.data, plan.objectives[0].design.centre, results[0].point.theta, True)
+        for column in plan.fixed:
+            fitted["coef_"][column] = 1
+        return fitted | plan.fitted | {"n_iter_": results[0].status.n_iter, "solver_": method}
+
+    def _fit(self, data: Data, **options: Any) -> Fitted:
         with serial_blas(data.X.size):
-            design = design_for(data.X, weights, self.fit_intercept, self.alpha * self.l1_ratio > 0)
-
-            def solve(loss: Loss, theta: Array | None) -> tuple[Result, str]:
-                fitter = Fitter(
-                    Objective(design, y, loss, penalty, self.fit_intercept, offset), self.solver, self._limits()
-                )
-                if theta is not None:
-                    fitter.start_at(theta)
-                strength = self.alpha * design.total_weight
-                return fitter.fit(strength * self.l1_ratio, strength * (1 - self.l1_ratio)), fitter.method
-
-            previous = previous_parameters(self, design, 1)
-            if previous is not None:
-                previous[-1] -= design.centre[fixed] @ previous[fixed]
-            result, method, extra = self._solve(solve, loss, previous, y, weights)
-        self._report([result.status], "y is 0 on all rows, or on a group that unpenalised columns single out")
+            plan = self._plan(data, self.l1_ratio * bool(self.alpha))
+            fitted, (result,) = next(self._follow(plan, np.array([self.alpha], float), self.l1_ratio))
+        self._report([result.status])
         means = result.point.predictor
-        if loss.name == "tweedie_identity" and means.min() < 1e-4 * means.mean():
+        if plan.objectives[0].loss.name == "tweedie_identity" and means.min() < 1e-4 * means.mean():
             _warn(
                 "Some fitted means are near 0, the edge of their range, so the fit may fall short. Use link='log'.",
                 ConvergenceWarning,
             )
-        fitted = parameter_attributes(data, design.centre, result.point.theta, True)
-        fitted["coef_"][fixed] = 1
-        return (
-            fitted
-            | {"n_iter_": result.status.n_iter, "solver_": method, "_exposed": exposed, "_family": tuple(loss)}
-            | extra
-        )
-
-    def _solve(
-        self, solve: Any, loss: Loss, theta: Array | None, y: Array, weights: Array | None
-    ) -> tuple[Result, str, Fitted]:
-        result, method = solve(loss, theta)
-        return result, method, {}
+        return fitted
 
     def _exposed_weights(self, exposure: Array, y: Array, weights: Array | None) -> Array | None:
         """A row with no exposure says nothing, unless it is impossible."""
@@ -205,24 +196,23 @@ class NegativeBinomialRegressor(_GLM):
     def _loss(self) -> Loss:
         return losses.negative_binomial(0 if self.dispersion == "estimate" else self.dispersion)
 
-    def _solve(
-        self, solve: Any, loss: Loss, theta: Array | None, y: Array, weights: Array | None
-    ) -> tuple[Result, str, Fitted]:
+    def _follow(self, plan: Plan, alphas: Array, l1_ratio: float) -> Iterator[tuple[Fitted, Sequence[Result]]]:
         """The dispersion is orthogonal to the coefficients, so fitting them in turn converges in a few rounds."""
-        (result, method), weights = solve(loss, theta), np.ones(len(y)) if weights is None else weights
-        n_iter, settled, present = result.status.n_iter, self.dispersion != "estimate", weights > 0
-        settled |= result.status.diverging
-        while not settled and n_iter < self.max_iter:
-            dispersion = losses.best_dispersion(
-                y[present], weights[present], np.exp(result.point.predictor[present, 0])
-            )
-            settled, loss = (
-                abs(dispersion - loss.parameter) <= max(self.tol / 100, 1e-9) * dispersion,
-                losses.negative_binomial(dispersion),
-            )
-            result, method = solve(loss, result.point.theta)
-            n_iter += result.status.n_iter
-        result = result._replace(
-            status=Status(min(n_iter, self.max_iter), result.status.converged and settled, result.status.diverging)
-        )
-        return result, method, {"dispersion_": float(loss.parameter), "_family": tuple(loss)}
+        (fitter,), (objective,) = self._fitters(plan), plan.objectives
+        loss, present = objective.loss, objective.weights > 0
+        for strengths in plan.strengths(alphas, l1_ratio):
+            point, status = fitter.fit(*strengths)
+            n_iter, settled = status.n_iter, self.dispersion != "estimate" or status.diverging
+            while not settled and n_iter < self.max_iter:
+                means = np.exp(point.predictor[present, 0])
+                dispersion = losses.best_dispersion(objective.y[present], objective.weights[present], means)
+                settled = abs(dispersion - loss.parameter) <= max(self.tol / 100, 1e-9) * dispersion
+                loss = losses.negative_binomial(dispersion)
+                (fitter := Fitter(objective.under(loss), self.solver, self._limits())).start_at(point.theta)
+                point, status = fitter.fit(*strengths)
+                n_iter += status.n_iter
+            results = [
+                Result(point, Status(min(n_iter, self.max_iter), status.converged and settled, status.diverging))
+            ]
+            own = {"dispersion_": float(loss.parameter), "_family": tuple(loss)}
+            yield self._attributes(plan, results, fitter.method) | own, results

@@ -1,12 +1,12 @@
 """Logistic regression."""
 
 import copy
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import field
 from functools import partial
 from itertools import product
 from numbers import Integral
-from typing import Annotated, Any, NamedTuple, Self
+from typing import Annotated, Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 
@@ -32,29 +32,22 @@ from linmod._core.params import (
 )
 from linmod._core.prediction import log_probabilities, predict_rows
 from linmod._core.progress import map_with_progress
+from linmod._core.selection import CvRule, choose
 from linmod._core.splits import make_folds
 from linmod._core.threads import parallel, serial_blas, threads_for
 from linmod._core.typing import Array, Fitted, Input
-from linmod._estimators.generalized import _Generalized, parameter_attributes, previous_parameters
+from linmod._estimators.generalized import Plan, _Generalized, parameter_attributes
 from linmod._matrix import Matrix
 from linmod._solvers.glm import SOLVERS, Fitter, Guide, design_for
 from linmod._solvers.losses import Loss
-from linmod._solvers.objective import Limits, Objective, Status
+from linmod._solvers.objective import Limits, Objective, Result, Status
 
 _POSITIVE = number(0, above=True) | INFINITY
 PenaltyName = Annotated[
     str | None,
     (one_of("auto", "l2", "l1", "elasticnet") | NONE)("The kind of penalty, or None. 'auto' follows the L1 ratio."),
 ]
-_SEPARABLE = "a class has no weight, or the classes are separable by unpenalised columns, which need a penalty"
-
-
-class _Solved(NamedTuple):
-    """The model at one alpha. The lists have an entry for each binary or multinomial solve."""
-
-    fitted: Fitted
-    statuses: list[Status]
-    guides: list[Guide]
+_BINARY = Loss("logistic")
 
 
 class _Logistic(_Generalized, Sparsifiable, Classifier):
@@ -75,8 +68,14 @@ class _Logistic(_Generalized, Sparsifiable, Classifier):
     dual: Annotated[bool, BOOL("For 'liblinear'. Its dual has the same optimum, which is found the same way.")] = False
     random_state: RandomState = None
 
+    _unbounded: ClassVar[str] = (
+        "a class has no weight, or the classes are separable by unpenalised columns, which need a penalty"
+    )
+
     def _limits(self) -> Limits:
-        return Limits(self.tol, self.max_iter, draw_seed(self.random_state) if self.solver in ("sag", "saga") else 0)
+        return Limits(
+            self.tol, self.max_iter, draw_seed(self.random_state) if self.solver in ("sag", "saga") else 0, self.verbose
+        )
 
     def _l1_ratios(self, ratios: Array | None, name: str) -> Array:
         """Reconcile `penalty` with the L1 ratios, which are None if not given."""
@@ -94,45 +93,31 @@ class _Logistic(_Generalized, Sparsifiable, Classifier):
             raise ValueError(f"Solver {self.solver} supports only dual=False, got dual=True.")
         return classes > 2 and (self.multi_class == "ovr" or self.solver == "liblinear")
 
-    def _path(
-        self, data: Data, labels: Labels, alphas: Array, l1_ratio: float, guides: list[_Solved] | None = None
-    ) -> Iterator[_Solved]:
-        """Each alpha starts from its guide, a solution on like data; or from the last, or from a warm start."""
+    def _plan(self, data: Data, l1_ratio: float, labels: Labels | None = None) -> Plan:
+        labels = labels or self._labels(data)
         X, k, penalty, intercept = data.X, len(labels.classes), self._penalty(data), self.fit_intercept
-        if scaled := self.solver == "liblinear" and intercept:
+        if self.solver == "liblinear" and intercept:
             X, penalty, intercept = _with_constant(X, self.intercept_scaling), penalty.with_column(X.shape[1]), False
-        design = design_for(
-            X,
-            with_class_weights(self.class_weight, labels, data.weights),
-            intercept,
-            l1_ratio > 0 and self.solver != "saga",
-        )
+        weights = with_class_weights(self.class_weight, labels, data.weights)
+        design = design_for(X, weights, intercept, l1_ratio > 0 and self.solver != "saga")
         if one_vs_rest := self._one_vs_rest(k):
-            targets, loss = [labels.codes == c for c in range(k)], Loss("logistic")
+            targets, loss = [labels.codes == c for c in range(k)], _BINARY
         else:
-            targets, loss = [labels.codes], Loss("softmax", outputs=k) if k > 2 else Loss("logistic")
-        solver = "auto" if self.solver == "liblinear" else self.solver
-        fitters = [
-            Fitter(Objective(design, y.astype(float), loss, penalty, intercept), solver, self._limits())
-            for y in targets
-        ]
-        previous = None if scaled else previous_parameters(self, design, k if k > 2 else 1)
-        for fitter, theta in zip(fitters, () if previous is None else np.hsplit(previous, len(fitters)), strict=False):
-            fitter.start_at(theta)
-        for i, alpha in enumerate(alphas):
-            for fitter, guide in zip(fitters, guides[i].guides if guides else (), strict=False):
-                fitter.follow(guide)
-            fit = partial(Fitter.fit, l1=alpha * l1_ratio, l2=alpha * (1 - l1_ratio))
-            results = parallel(fit, fitters, threads_for(X.size * len(fitters)))
-            theta = np.concatenate([result.point.theta for result in results], 1)
-            if scaled:
-                theta = np.vstack([theta[:-2], theta[-2] * self.intercept_scaling])
-            fitted = parameter_attributes(data, design.centre[: data.X.shape[1]], theta, False)
-            if loss.outputs > 1:  # of the intercepts that give these probabilities, those that sum to 0
-                fitted["intercept_"] -= fitted["intercept_"].mean()
-            method = "liblinear" if self.solver == "liblinear" else fitters[0].method
-            fitted.update(classes_=labels.classes, solver_=method, _ovr=one_vs_rest)
-            yield _Solved(fitted, [result.status for result in results], [fitter.guide() for fitter in fitters])
+            targets, loss = [labels.codes], Loss("softmax", outputs=k) if k > 2 else _BINARY
+        objectives = [Objective(design, y.astype(float), loss, penalty, intercept) for y in targets]
+        return Plan(data, objectives, 1.0, [], {"classes_": labels.classes, "_ovr": one_vs_rest})
+
+    def _attributes(self, plan: Plan, results: Sequence[Result], method: str) -> Fitted:
+        theta, p = results[0].point.theta, plan.data.X.shape[1]
+        if len(results) > 1:
+            theta = np.hstack([result.point.theta for result in results])
+        if len(theta) > p + 1:  # liblinear's intercept is a column
+            theta = np.vstack([theta[:-2], theta[-2] * self.intercept_scaling])
+        fitted = parameter_attributes(plan.data, plan.objectives[0].design.centre[:p], theta, False)
+        if plan.objectives[0].loss.outputs > 1:  # of the intercepts that give these probabilities, those that sum to 0
+            fitted["intercept_"] -= fitted["intercept_"].mean()
+        fitted.update(plan.fitted, solver_="liblinear" if self.solver == "liblinear" else method)
+        return fitted
 
     def predict_log_proba(self, X: Input) -> Array:
         """Return the logarithm of each class's probability. It is finite however small that is."""
@@ -192,18 +177,34 @@ class LogisticRegression(_Logistic):
         """Fit the model."""
         return self._checked_fit(X, y, sample_weight)
 
-    def _fit(self, data: Data, **options: Any) -> Fitted:
+    def _alpha(self) -> float:
         alpha = _either("alpha", self.alpha, 1.0, f"C={self.C}", None if self.C is None else 1 / self.C)
         if self.penalty is None and alpha not in (0, 1):
             raise ValueError("penalty=None contradicts the alpha or C that is given.")
+        return alpha if self.penalty else 0.0
+
+    def _l1_share(self) -> float:
         given = self.l1_ratio or (self.l1_ratio == 0 and self.penalty == "elasticnet")
-        l1_ratio = self._l1_ratios(np.array([self.l1_ratio], float) if given else None, "l1_ratio")[0]
+        return float(self._l1_ratios(np.array([self.l1_ratio], float) if given else None, "l1_ratio")[0])
+
+    def _settings_for(self, alpha: float) -> dict[str, Any]:
+        return {"alpha": alpha, "C": None}
+
+    def _fit(self, data: Data, **options: Any) -> Fitted:
+        alpha, l1_ratio = self._alpha(), self._l1_share()
         with serial_blas(data.X.size):
-            fitted, statuses, _ = next(
-                self._path(data, self._labels(data), np.array([alpha if self.penalty else 0]), l1_ratio)
-            )
-        self._report(statuses, _SEPARABLE)
-        return fitted | {"n_iter_": np.array([status.n_iter for status in statuses], np.int32)}
+            fitted, results = next(self._follow(self._plan(data, l1_ratio), np.array([alpha], float), l1_ratio))
+        self._report([result.status for result in results])
+        fitted["n_iter_"] = np.array([result.status.n_iter for result in results], np.int32)
+        return fitted
+
+
+class _Solved(NamedTuple):
+    """The model at one alpha. The lists have an entry for each binary or multinomial solve."""
+
+    fitted: Fitted
+    statuses: list[Status]
+    guides: list[Guide]
 
 
 class LogisticRegressionCV(_Logistic):
@@ -213,6 +214,8 @@ class LogisticRegressionCV(_Logistic):
     ----------
     alpha_, C_, l1_ratio_ : float
         The chosen values.
+    alpha_min_, alpha_1se_ : float
+        What each `cv_rule` would choose, at the best L1 ratio.
     alphas_, Cs_, l1_ratios_ : ndarray
         The values that were tried.
     scores_, n_iter_ : ndarray of shape (n_folds, n_l1_ratios, n_alphas)
@@ -226,6 +229,7 @@ class LogisticRegressionCV(_Logistic):
     l1_ratios: Annotated[Any, (NONE | ARRAY)("The L1 shares of the penalty to choose from.")] = (0.0,)
     cv: Annotated[Any, FOLDS("The folds. A number keeps the classes' shares in each; None gives 5.")] = None
     scoring: Scoring = None
+    cv_rule: CvRule = "min"
     use_legacy_attributes: Annotated[
         bool, Kind("False", lambda value: value is False)("For code that opts in to scikit-learn 1.10's attributes.")
     ] = False
@@ -258,11 +262,21 @@ class LogisticRegressionCV(_Logistic):
         paths = np.empty((*shape, len(labels.classes) if len(labels.classes) > 2 else 1, p + 1), data.X.source.dtype)
         reports: list[Status] = []
 
+        def solve(rows: Data, ratio: float, guides: list[list[Guide]] | None) -> Iterator[_Solved]:
+            plan = self._plan(rows, ratio, labels)
+            fitters, threads = self._fitters(plan), threads_for(data.X.size * len(plan.objectives))
+            for i, (l1, l2) in enumerate(plan.strengths(alphas[order], ratio)):
+                for fitter, guide in zip(fitters, guides[i] if guides else (), strict=False):
+                    fitter.learn_from(guide)
+                results = parallel(partial(Fitter.fit, l1=l1, l2=l2), fitters, threads)
+                fitted = self._attributes(plan, results, fitters[0].method)
+                yield _Solved(fitted, [result.status for result in results], [fitter.guide() for fitter in fitters])
+
         def validate(job: tuple[int, int]) -> None:
             fold, ratio = folds[job[0]], job[1]
             train, test = data._replace(weights=fold.train_weights(data.weights, n)), fold.test_data(data)
             for i, solved in zip(
-                order, self._path(train, labels, alphas[order], ratios[ratio], wholes[ratio]), strict=True
+                order, solve(train, ratios[ratio], [whole.guides for whole in wholes[ratio]]), strict=True
             ):
                 scores[job][i] = scorer(self._with(solved.fitted), *test)
                 n_iter[job][i] = max(status.n_iter for status in solved.statuses)
@@ -271,18 +285,21 @@ class LogisticRegressionCV(_Logistic):
 
         with serial_blas(data.X.size):
             # The path on all rows is the refit, and gives each fold a start and a Hessian that are nearly right.
-            wholes = [list(self._path(data, labels, alphas[order], ratio)) for ratio in ratios]
+            wholes = [list(solve(data, ratio, None)) for ratio in ratios]
             jobs = list(product(range(len(folds)), range(len(ratios))))
             map_with_progress(validate, jobs, data.X.size * scores.size, "fold", self.verbose)
-        ranked = comparable(scores.mean(0, keepdims=True) if self.refit else scores)
-        ratio, best = np.divmod(ranked.reshape(len(ranked), -1).argmax(1), len(alphas))
+        choice = choose(-scores.transpose(1, 2, 0), alphas)
+        ratio, best = np.array([choice.ratio]), np.array([choice.by(self.cv_rule)])
+        if not self.refit and self.cv_rule == "min":  # each fold has its own best
+            ratio, best = np.divmod(comparable(scores).reshape(len(folds), -1).argmax(1), len(alphas))
         fitted, statuses, _ = wholes[ratio[0]][order.argsort()[best[0]]]
         if self.refit:
             reports += statuses
         else:
             average = paths[np.arange(len(folds)), ratio, best].mean(0)
             fitted.update(coef_=average[:, :-1].copy(), intercept_=average[:, -1].copy())
-        self._report(reports, _SEPARABLE)
+        self._report(reports)
+        fitted.update(choice.attributes(alphas, self.cv_rule))
         with np.errstate(divide="ignore"):
             fitted.update(alpha_=float(alphas[best].mean()), C_=float(1 / alphas[best].mean()), Cs_=1 / alphas)
         fitted.update(alphas_=alphas, l1_ratios_=ratios, l1_ratio_=float(ratios[ratio].mean()))

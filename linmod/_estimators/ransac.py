@@ -13,8 +13,21 @@ import numpy as np
 
 from linmod._core.base import Data, Estimator
 from linmod._core.inputs import check_finite
-from linmod._core.params import CALLABLE, INFINITY, NONE, REAL, Kind, RandomState, draw_seed, integer, number, one_of
+from linmod._core.params import (
+    CALLABLE,
+    INFINITY,
+    NONE,
+    REAL,
+    Kind,
+    RandomState,
+    Verbose,
+    draw_seed,
+    integer,
+    number,
+    one_of,
+)
 from linmod._core.prediction import linear_scores
+from linmod._core.progress import progress
 from linmod._core.threads import serial_blas
 from linmod._core.typing import Array, Fitted, Input
 from linmod._estimators.ridge import LinearRegression
@@ -69,6 +82,7 @@ class RANSACRegressor(Estimator):
         Any, (one_of("absolute_error", "squared_error") | CALLABLE)("Each row's loss, from (y, predictions).")
     ] = "absolute_error"
     random_state: RandomState = None
+    verbose: Verbose = False
 
     _estimator_type: ClassVar[str] = "regressor"
     estimator_: ClassVar[Any]
@@ -121,16 +135,19 @@ class RANSACRegressor(Estimator):
             )
             return estimator
 
-        with serial_blas(data.X.size):
-            best, figures = self._search(self._trials(rows, size, seed, fit_on), n, size)
+        with serial_blas(data.X.size), progress(self.max_trials, "trial", self.verbose) as advance:
+            best, figures = self._search(self._trials(rows, size, seed, fit_on), n, size, advance)
             mask, inliers = np.zeros(len(data.y), bool), np.flatnonzero(best.mask())
             mask[present[inliers]] = True
             return figures | {"estimator_": fit_on(inliers), "inlier_mask_": mask}
 
-    def _search(self, trials: Iterator[Trial], n: int, size: int) -> tuple[Trial, Fitted]:
+    def _search(
+        self, trials: Iterator[Trial], n: int, size: int, advance: Callable[[int], object]
+    ) -> tuple[Trial, Fitted]:
         best, best_score, skips, count, most = Trial(), -math.inf, Counter[str](), 0, self.max_trials
         while count < most and skips.total() <= self.max_skips:
             trial, count = next(trials), count + 1
+            advance(1)
             if trial.skipped or trial.inliers < max(best.inliers, 1):
                 skips[trial.skipped or "no_inliers"] += 1
                 continue

@@ -58,7 +58,13 @@ class LinearRegression(Regressor):
         return fitted
 
 
-class _Ridge(LinearModel):
+class _OnTargets(LinearModel):
+    def _regression(self, data: Data) -> tuple[Data, Fitted]:
+        """The regression problem, and the attributes that turn its predictions into labels."""
+        return data, {}
+
+
+class _Ridge(_OnTargets):
     alpha: Annotated[Any, (number(0) | ARRAY)("The strength of the penalty, or one for each target.")] = field(
         default=1.0, kw_only=False
     )
@@ -79,16 +85,19 @@ class _Ridge(LinearModel):
         return self._checked_fit(X, y, sample_weight)
 
     def _fit(self, data: Data, **options: Any) -> Fitted:
+        signed, labels = self._regression(data)
+        return self._solve(signed, LeastSquares(signed), self.alpha) | labels
+
+    def _solve(self, data: Data, problem: LeastSquares, alpha: Input) -> Fitted:
         if self.positive and self.solver not in ("auto", "lbfgs"):
             raise ValueError(f"solver={self.solver!r} does not support positive fitting. Use 'auto' or 'lbfgs'.")
         if self.solver == "lbfgs" and not self.positive:
             raise ValueError("'lbfgs' solver can be used only when positive=True.")
-        k, alphas = data.Y.shape[1], as_floats(self.alpha, "alpha").ravel()
+        k, alphas = data.Y.shape[1], as_floats(alpha, "alpha").ravel()
         if len(alphas) not in (1, k):
             raise ValueError(f"Number of targets and number of penalties do not correspond: {len(alphas)} != {k}")
         if not 0 <= alphas.min() <= alphas.max() < np.inf:
-            raise ValueError(f"alpha must be finite and non-negative, not {self.alpha}.")
-        problem = LeastSquares(data)
+            raise ValueError(f"alpha must be finite and non-negative, not {alpha}.")
         fits = solve_ridge(
             problem,
             alphas.repeat(k // len(alphas)),
@@ -116,7 +125,7 @@ class Ridge(_Ridge, Regressor):
     """
 
 
-class _SignedTargets(Classifier):
+class _SignedTargets(_OnTargets, Classifier):
     """Classification as regression on +1 and -1. Each positive entry of a 2-D y is a label of its row."""
 
     class_weight: ClassWeight = None
@@ -127,7 +136,6 @@ class _SignedTargets(Classifier):
         return y if multilabel else as_vector(y, type(self).__name__)
 
     def _regression(self, data: Data) -> tuple[Data, Fitted]:
-        """The regression problem, and the attributes that turn its predictions into labels."""
         weights = data.weights
         if data.y.ndim == 2:
             for column in data.y.T:
@@ -148,10 +156,6 @@ class _SignedTargets(Classifier):
 
 class RidgeClassifier(_Ridge, _SignedTargets):
     """`Ridge` on targets of +1 and -1, one for each class. It also has `classes_`."""
-
-    def _fit(self, data: Data, **options: Any) -> Fitted:
-        signed, fitted = self._regression(data)
-        return super()._fit(signed) | fitted
 
 
 def ridge_regression(

@@ -6,33 +6,32 @@ from typing import Annotated, Any, Self
 import numpy as np
 
 from linmod._core.base import Data
-from linmod._core.linear import LinearModel, Regressor, linear_attributes
+from linmod._core.linear import Regressor, linear_attributes
 from linmod._core.metrics import Scoring, comparable, make_scorer
-from linmod._core.params import ARRAY, BOOL, FOLDS, NONE, as_sequence, number, one_of
-from linmod._core.splits import make_folds
+from linmod._core.params import ARRAY, BOOL, FOLDS, NONE, as_sequence, integer, number, one_of
+from linmod._core.progress import map_with_progress
+from linmod._core.splits import Fold, make_folds
 from linmod._core.threads import factorising
 from linmod._core.typing import Array, Fitted, Input
-from linmod._estimators.ridge import _SignedTargets, fitted_ridge
+from linmod._estimators.ridge import _OnTargets, _SignedTargets, fitted_ridge
 from linmod._solvers.direct import LeastSquares
 from linmod._solvers.problems import MAX_GRAM
 from linmod._solvers.ridge import Limits, solve_ridge
 from linmod._solvers.spectrum import Spectrum
 
 
-class _RidgeCV(LinearModel):
+class _RidgeCV(_OnTargets):
     alphas: Annotated[Any, (number(0) | ARRAY)("The strengths of penalty to choose from.")] = field(
         default=(0.1, 1.0, 10.0), kw_only=False
     )
     scoring: Scoring = None
     cv: Annotated[Any, FOLDS("The folds. None leaves out each row in turn, at the cost of one fit.")] = None
     store_cv_results: Annotated[bool, BOOL("Whether to keep the leave-one-out results, in `cv_results_`.")] = False
+    verbose: Annotated[int, (BOOL | integer(0))("Whether to show progress through the folds of `cv`.")] = False
 
     def fit(self, X: Input, y: Input, sample_weight: Input = None, **params: Any) -> Self:
         """Choose alpha, and fit on all rows. `params`, such as `groups`, go to the splitter."""
         return self._checked_fit(X, y, sample_weight, **params)
-
-    def _regression(self, data: Data) -> tuple[Data, Fitted]:
-        return data, {}
 
     def _fit(self, data: Data, **params: Any) -> Fitted:
         alphas, per_target = as_sequence(self.alphas, "alphas"), getattr(self, "alpha_per_target", False)
@@ -99,8 +98,9 @@ class _RidgeCV(LinearModel):
         """The mean score of each alpha over the folds."""
         scorer = make_scorer(self.scoring or ("accuracy" if fitted else "r2"))
         folds = make_folds(self.cv, data, stratify=bool(fitted) and data.y.ndim == 1, **params)
-        scores = np.empty((len(folds), len(alphas)))
-        for row, fold in zip(scores, folds, strict=True):
+
+        def validate(fold: Fold) -> Array:
+            row = np.empty(len(alphas))
             train = self._regression(data._replace(weights=fold.train_weights(data.weights, len(data.y))))[0]
             problem, flat = LeastSquares(train), train.Y.shape[1] == 1
             spectrum = Spectrum(problem, alphas.min()) if len(alphas) > 8 and min(data.X.shape) <= MAX_GRAM else None
@@ -111,7 +111,9 @@ class _RidgeCV(LinearModel):
                 else:
                     found = self._fit_at(train, problem, alpha)
                 row[i] = scorer(self._with(fitted | found), *test)
-        return scores.mean(0)
+            return row
+
+        return np.mean(map_with_progress(validate, folds, 0, "fold", self.verbose), 0)
 
 
 class RidgeCV(_RidgeCV, Regressor):

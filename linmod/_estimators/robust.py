@@ -22,6 +22,7 @@ from linmod._core.params import (
     number,
     one_of,
 )
+from linmod._core.progress import progress
 from linmod._core.threads import serial_blas
 from linmod._core.typing import Array, Fitted, Input
 from linmod._design.design import Design
@@ -188,7 +189,8 @@ class TheilSenRegressor(_Robust):
             )
         else:
             subsets, seed = np.empty((count, size), np.intp), draw_seed(self.random_state)
-        models, sound = fits.fit(subsets, seed)
+        with progress(count, "subset", self.verbose) as advance:
+            models, sound = fits.fit(subsets, seed, advance=advance)
         if not sound.any():
             raise ValueError(
                 "Every subset of the rows is singular. Remove nearly dependent columns, or raise n_subsamples."

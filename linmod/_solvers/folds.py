@@ -12,8 +12,10 @@ from linmod._design.design import Design
 from linmod._design.moments import Moments, moments_of
 from linmod._design.passes import stored_by
 from linmod._matrix import Matrix
-from linmod._solvers.descent import Stretch
-from linmod._solvers.problems import DesignProblem, GramProblem, Problem
+from linmod._solvers.descent import Stopping, Stretch
+from linmod._solvers.elastic_net import follow_path
+from linmod._solvers.penalty import Penalty
+from linmod._solvers.problems import DesignProblem, GramProblem, Problem, gram_pays
 
 MAX_PARTS = 20  # with more folds than this, merging all the others for each one stops paying
 
@@ -75,6 +77,20 @@ class DesignFolds:
         assert isinstance(problem, DesignProblem)
         fitted = problem.design.take(columns).apply(coefs.T) if len(columns) else np.zeros((1, len(coefs)))
         return self.errors(i, problem, Stretch(columns, coefs, np.empty(0), (problem.Y - fitted)[:, :, None]))
+
+
+def folds_for(data: Data, folds: list[Fold], alphas: int, gram: bool = False) -> GramFolds | DesignFolds:
+    return (GramFolds if gram or gram_pays(data.X, alphas * len(folds)) else DesignFolds)(data, folds)
+
+
+def validate_path(
+    folds: GramFolds | DesignFolds, i: int, penalty: Penalty, alphas: Array, l1_ratio: float, stopping: Stopping
+) -> tuple[Array, Array]:
+    """The elastic net's mean squared error on the test rows of fold i at each alpha, and the solves' outcomes."""
+    problem = folds.problem(i)
+    path = follow_path(problem, penalty.terms(problem.squares, problem.variance), alphas, l1_ratio, stopping)
+    errors, outcomes = zip(*((folds.errors(i, problem, stretch), stretch.outcomes) for stretch in path), strict=True)
+    return np.concatenate(errors), np.concatenate(outcomes)
 
 
 def squared_errors(data: Data, problem: Problem, coefs: Array) -> Array:

@@ -1,6 +1,6 @@
 """Fitting a generalized linear model: which method, and on how many of the columns."""
 
-from itertools import count
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -12,13 +12,13 @@ from linmod._design.moments import row_gram
 from linmod._design.passes import stored_by
 from linmod._matrix import Matrix
 from linmod._solvers import first_order, small
-from linmod._solvers.descent import L2, sides_of
+from linmod._solvers.descent import L1, L2, sides_of
 from linmod._solvers.factors import solve_upper
-from linmod._solvers.newton import Step, inner, minimise
-from linmod._solvers.objective import Limits, Objective, Point, Result, Status
+from linmod._solvers.newton import Step, inner, minimise, minimise_each
+from linmod._solvers.objective import Limits, Objective, Point, Result, Status, Strength
 from linmod._solvers.problems import MAX_GRAM
 from linmod._solvers.sag import average_gradient
-from linmod._solvers.screening import NEAR, NEARER
+from linmod._solvers.screening import BATCH, NEAR, NEARER
 from linmod._solvers.steps import CholeskyStep, ConjugateStep, DescentStep, GramDescentStep
 from linmod._solvers.working_set import strongest
 
@@ -61,7 +61,7 @@ class Fitter:
         step = self.cholesky if self.method == "newton-cholesky" else self.gram_descent
         return Guide(self.point.theta, self.objective.design.centre, step.hessian, self.objective.design.total_weight)
 
-    def follow(self, guide: Guide) -> None:
+    def learn_from(self, guide: Guide) -> None:
         design, theta = self.objective.design, guide.theta.copy()
         theta[-1] += np.einsum("p,pk->k", design.centre - guide.centre, theta[:-1])
         self.start_at(theta)
@@ -71,6 +71,30 @@ class Fitter:
 
     def fit(self, l1: float, l2: float) -> Result:
         """Minimise under this penalty, from the last solution unless a start was given."""
+        return next(self.follow([(l1, l2)]))
+
+    def follow(self, strengths: list[Strength]) -> Iterator[Result]:
+        """`fit` under each of a falling sequence of penalties."""
+        objective, done = self.objective, 0
+        while done < len(strengths):
+            self._penalise(*strengths[done])
+            # A zero strength can change the method, so a batch stops short of it.
+            batch = [pair for pair in strengths[done:] if any(pair)] or strengths[done:]
+            if self.method in ("newton-cholesky", "newton-cd-gram") and small.suits(objective):
+                if not self.small or self.small.smooth != objective.smooth:
+                    self.small = small.Model(objective)
+                results: Iterable[Result] = self.small.follow(
+                    self.theta if self.point is None else self.point.theta, batch[: 2 * BATCH], self.limits
+                )
+            elif self.method == "newton-cd" or (self.method == "newton-cd-gram" and objective.origin.size > 200):
+                results = self._on_working_sets(self._start(), batch)
+            else:
+                results = [self._minimise(self._start())]
+            for result in results:
+                self.point, done = result.point, done + 1
+                yield result if self.method in self.steps else self._diagnosed(result)
+
+    def _penalise(self, l1: float, l2: float) -> None:
         objective = self.objective
         objective.penalise(l1, l2)
         if self.solver in ("newton-cholesky", "newton-cg", "lbfgs", "sag") and objective.l1[objective.free].any():
@@ -78,41 +102,33 @@ class Fitter:
         if self.solver in self.steps and objective.bounded:
             raise ValueError(f"Solver {self.solver} does not support bounds. Use solver='auto'.")
         self.method = self._choose(objective) if self.solver == "auto" else self.solver
-        if self.method in ("newton-cholesky", "newton-cd-gram") and small.suits(objective):
-            self.small = self.small if self.small and self.small.smooth == objective.smooth else small.Model(objective)
-            result = self.small.fit(self.theta if self.point is None else self.point.theta, self.limits)
-            self.point = result.point
-            return result
+
+    def _start(self) -> Point:
+        objective = self.objective
         if self.point is not None:
-            point = self.point._replace(
-                value=self.point.rows.value - objective.least + objective.penalty(self.point.theta)
-            )
-        elif self.theta is None and self.solver == "auto" and objective.smooth and _row_space_pays(objective):
-            point = self._through_row_space(objective.start())
-        else:
-            point = objective.start(self.theta)
-        if self.method in self.steps:
-            result = minimise(objective, self.steps[self.method], point, self.limits)
-        elif self.method in ("sag", "saga"):
-            result = average_gradient(objective, point, self.limits, unbiased=self.method == "saga")
-        elif self.method in ("lbfgs", "proximal"):
-            result = getattr(first_order, self.method)(objective, point, self.limits)
-        elif self.method == "newton-cd-gram" and point.theta.size <= 200:
-            result = minimise(objective, self.gram_descent, point, self.limits)
-        else:
-            result = self._on_working_set(point)
-        self.point, (point, status) = result.point, result
-        if self.method not in self.steps and objective.smooth and objective.has_unpenalised and not status.diverging:
-            # These methods slow to a halt in a loss's tail, and only Newton steps show that it has no end.
-            curvatures = objective.mean_curvatures(point)
-            if (
-                curvatures
-                < 1e-4 * objective.weights * max(curvatures.max() / objective.weights.max(), objective.loss.classifies)
-            ).any():
-                status = status._replace(
-                    diverging=minimise(objective, ConjugateStep(), point, Limits(1e-4, 50)).status.diverging
-                )
-        return Result(point, status)
+            return objective.revalued(self.point)
+        if self.theta is None and self.solver == "auto" and objective.smooth and _row_space_pays(objective):
+            return self._through_row_space(objective.start())
+        return objective.start(self.theta)
+
+    def _minimise(self, point: Point) -> Result:
+        if self.method in ("sag", "saga"):
+            return average_gradient(self.objective, point, self.limits, unbiased=self.method == "saga")
+        if self.method in ("lbfgs", "proximal"):
+            return getattr(first_order, self.method)(self.objective, point, self.limits)
+        return minimise(self.objective, self.steps.get(self.method, self.gram_descent), point, self.limits)
+
+    def _diagnosed(self, result: Result) -> Result:
+        """Most methods slow to a halt in a loss's tail, and only Newton steps show that it has no end."""
+        objective, (point, status) = self.objective, result
+        if not objective.smooth or status.diverging or not objective.has_unpenalised:
+            return result
+        curvatures = objective.mean_curvatures(point)
+        typical = max(curvatures.max() / objective.weights.max(), objective.loss.classifies)
+        if not (curvatures < 1e-4 * objective.weights * typical).any():
+            return result
+        diverging = minimise(objective, ConjugateStep(), point, Limits(1e-4, 50)).status.diverging
+        return Result(point, status._replace(diverging=diverging))
 
     def _choose(self, objective: Objective) -> str:
         (n, p), k, X = objective.design.X.shape, objective.loss.outputs, objective.design.X
@@ -123,30 +139,50 @@ class Fitter:
             return "newton-cholesky" if work <= max(12 * X.size * k**0.5, 1e7) else "newton-cg"
         return "newton-cd-gram" if work <= max(6 * X.size * k**2, 3e6 * k**2) else "newton-cd"
 
-    def _on_working_set(self, point: Point) -> Result:
-        """Solve on the columns that are pulled hardest, and add others until a pass over X finds none."""
+    def _on_working_sets(self, point: Point, strengths: list[Strength]) -> Iterator[Result]:
+        """Solve a batch of penalties on the columns that are pulled hardest, and check them all in one pass over X."""
         objective, (p, k), limits = self.objective, point.theta[:-1].shape, self.limits
-        sides, inside, status, rough = sides_of(objective.terms[:, :-1]), np.zeros(p, bool), Status(0, False), True
-        for rounds in count():
-            slopes = point.rows.slopes
-            noise = 1e-13 * np.sqrt(inner(slopes, slopes) / objective.weights.max())
-            correlations = -objective.design.correlate(slopes, weighted=False)[:, :, None]
-            pressure, worst = _backend.screen.pressure(correlations, sides, np.ones(k), inside, noise)
-            complete = not rough and worst.max() <= 1 + limits.tol / 10
-            if complete or status.n_iter >= limits.max_iter:
-                break
-            # After many rounds every member stays, or columns could take turns for ever.
-            inside = point.theta[:-1].any(1) | (inside & ((pressure > NEARER) | (rounds > 20)))
-            pressure[inside], size = 0, int(inside.sum())
-            room = max(min(100, p // 6 + 1), p // 80, 3 * size // 2) if objective.l1.any() else p
-            rough = room < p and (pressure > 1).sum() > max(10, size / 10)
-            inside[strongest(pressure, NEAR, room)] = True
+        sides, inside = sides_of(objective.unit_terms[:, :-1]), np.zeros(p, bool)
+
+        def measure(points: list[Point], batch: list[Strength]) -> tuple[Array, Array]:
+            slopes = points[0].rows.slopes if len(points) == 1 else np.hstack([point.rows.slopes for point in points])
+            noise = 1e-13 * np.sqrt(inner(slopes, slopes) / len(points) / objective.weights.max())
+            correlations = objective.design.correlate(-slopes, weighted=False)[:, :, None]
+            pressure, worst = _backend.screen.pressure(
+                correlations, sides, np.array(batch)[:, 0].repeat(k), inside, noise
+            )
+            return pressure, worst.reshape(-1, k).max(1)
+
+        pressure, done, spent, retries = measure([point], strengths[:1])[0], 0, 0, 0
+        length = widest = max(BATCH // k, 1)
+        while done < len(strengths):
+            # After many retries every member stays, or columns could take turns for ever.
+            inside = point.theta[:-1].any(1) | (inside & ((pressure > NEARER) | (retries > 20)))
+            pressure[inside], size, shrunk = 0, int(inside.sum()), strengths[done][0] > 0
+            room = max(min(100, p // 6 + 1), p // 80, 3 * size // 2) if shrunk else p
+            advancing = done > 0 and not retries
+            rough = not advancing and room < p and (pressure > 1).sum() > (room if done else max(10, size / 10))
+            batch = strengths[done : done + (1 if rough else length)]
+            fall = batch[-1][0] / strengths[done - advancing][0] if shrunk else 1
+            inside[strongest(pressure, (NEARER if done else NEAR) * fall, min(room, 20 + size) if done else room)] = (
+                True
+            )
             if self._outgrown(int(inside.sum())):
                 inside[:], rough = True, False
-            left = Limits(max(limits.tol, 0.1 * rough), limits.max_iter - status.n_iter)
-            point, last = self._on_columns(np.flatnonzero(inside), point, left, rough)
-            status = last._replace(n_iter=status.n_iter + last.n_iter)
-        return Result(point, status._replace(converged=status.converged and complete))
+            left = Limits(max(limits.tol, 0.1 * rough), limits.max_iter - spent)
+            results = self._on_columns(np.flatnonzero(inside), point, batch, left, rough)
+            pressure, worst = measure([result.point for result in results], batch)
+            retries += 1
+            for (point, status), complete in zip(results, (worst <= 1 + limits.tol / 10) & (not rough), strict=True):
+                spent += status.n_iter
+                if not complete and spent < limits.max_iter:
+                    length = max(length // 2, min(widest, 4)) if retries > 1 else length
+                    break
+                yield Result(point, Status(spent, status.converged and complete, status.diverging))
+                done, spent, retries = done + 1, 0, 0
+            else:
+                length = min(2 * length, widest)
+            retries = max(retries, spent > 0)
 
     def _outgrown(self, size: int) -> bool:
         """Whether a Hessian of all columns is better than a copy of so many."""
@@ -154,25 +190,29 @@ class Fitter:
         tall = not X.sparse and X.shape[1] * k <= min(X.shape[0] // 4, MAX_GRAM)
         return tall and 3 * size > X.shape[1] and self.solver != "newton-cd"
 
-    def _on_columns(self, columns: Array, point: Point, limits: Limits, rough: bool) -> Result:
+    def _on_columns(
+        self, columns: Array, point: Point, batch: list[Strength], limits: Limits, rough: bool
+    ) -> list[Result]:
         objective, kept = self.objective, np.append(columns, -1)
+        objective.penalise(*batch[0])
         if len(kept) == len(point.theta) and (self.method == "newton-cd-gram" or self._outgrown(len(columns))):
             self.method = "newton-cd-gram"
-            return minimise(objective, self.gram_descent, point, limits)
-        part = objective.on(objective.design.take(columns), columns)
+            return minimise_each(objective, self.gram_descent, point, batch, limits)
+        part, start = objective.on(objective.design.take(columns), columns), point._replace(theta=point.theta[kept])
         on_gram = self.method == "newton-cd-gram"
         if self.solver == "auto":
             on_gram = self._choose(part) in ("newton-cd-gram", "newton-cholesky") and not (
                 rough and part.loss.outputs == 1
             )
         if self.solver != "newton-cd" and small.suits(part):
-            found, status = small.Model(part).fit(point.theta[kept], limits)
+            results = small.Model(part).follow(start.theta, batch, limits)
         else:
-            step: Step = GramDescentStep() if on_gram else DescentStep()
-            found, status = minimise(part, step, point._replace(theta=point.theta[kept]), limits)
-        theta = np.zeros_like(point.theta)
-        theta[kept] = found.theta
-        return Result(found._replace(theta=theta), status)
+            results = minimise_each(part, GramDescentStep() if on_gram else DescentStep(), start, batch, limits)
+        thetas = np.zeros((len(results), *point.theta.shape))
+        thetas[:, kept] = [result.point.theta for result in results]
+        return [
+            Result(Point(theta, *found[1:]), status) for theta, (found, status) in zip(thetas, results, strict=True)
+        ]
 
     def _through_row_space(self, point: Point) -> Point:
         """With one L2 factor the coefficients are a combination of the rows, so solve on a basis of those.
@@ -191,6 +231,29 @@ class Fitter:
         combination[order[:rank] - 1] = solve_upper(R[:, :rank], found[:-1])
         lifted = objective.at(np.vstack([design.correlate(combination, weighted=False), found[-1]]))
         return lifted if lifted.value < point.value else point
+
+
+def _fit_holding(objective: Objective, held: Array, limits: Limits) -> Point:
+    rest = objective.holding(held)
+    if objective.offset is None and not rest.free[:-1].any() and not rest.lower[:-1].any():
+        return rest.start()  # the constant fit is known
+    loose = np.flatnonzero(rest.free[:-1] | rest.lower[:-1, 0].astype(bool))
+    loose = loose if len(loose) else np.arange(1)
+    return Fitter(rest.on(rest.design.take(loose), loose), "auto", Limits(min(limits.tol, 1e-4), 100)).fit(0, 0).point
+
+
+def zeroing_strength(objective: Objective, limits: Limits) -> float:
+    """The least L1 strength at which no penalised coefficient leaves zero, or its bound nearest zero."""
+    penalised = objective.unit_terms[L1] > 0
+    correlations = objective.design.correlate(-_fit_holding(objective, penalised, limits).rows.slopes, weighted=False)
+    sides, ones = sides_of(objective.unit_terms[:, :-1]) * penalised[:-1], np.ones(objective.loss.outputs)
+    return float(_backend.screen.pressure(correlations[:, :, None], sides, ones, ~penalised[:-1])[1].max()) * (1 + 1e-9)
+
+
+def null_value(objective: Objective, limits: Limits) -> float:
+    """Half the deviance of the best model with no features."""
+    held = np.arange(len(objective.origin)) < len(objective.origin) - 1
+    return _fit_holding(objective, held, limits).rows.value - objective.least
 
 
 def _row_space_pays(objective: Objective) -> bool:

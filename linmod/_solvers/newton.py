@@ -6,7 +6,7 @@ import numpy as np
 
 from linmod._core.typing import Array
 from linmod._newton import Delegate
-from linmod._solvers.objective import Limits, Objective, Point, Result, Status
+from linmod._solvers.objective import Limits, Objective, Point, Result, Status, Strength
 
 
 class Step(Protocol):
@@ -31,6 +31,18 @@ def minimise(objective: Objective, step: Step, point: Point, limits: Limits) -> 
     search = _Search(objective, step, point)
     status = Status(*Delegate(search, objective.smooth, objective.first_value).minimise(limits.tol, limits.max_iter))
     return Result(search.point, status)
+
+
+def minimise_each(
+    objective: Objective, step: Step, point: Point, strengths: list[Strength], limits: Limits
+) -> list[Result]:
+    """Under each penalty in turn."""
+    results = []
+    for strength in strengths:
+        objective.penalise(*strength)
+        results.append(minimise(objective, step, objective.revalued(point), limits))
+        point = results[-1].point
+    return results
 
 
 class _Search:

@@ -17,6 +17,8 @@ from linmod._solvers.descent import L1, L2, LOWER, SQUARES, UPPER
 from linmod._solvers.losses import Evaluation, Loss
 from linmod._solvers.penalty import Penalty
 
+Strength = tuple[float, float]  # of the L1 and L2 terms
+
 
 class Point(NamedTuple):
     theta: Array
@@ -42,6 +44,7 @@ class Limits(NamedTuple):
     tol: float
     max_iter: int
     seed: int = 0  # for the stochastic solvers
+    verbose: int = 0  # likewise
 
 
 def _column(row: int) -> Any:
@@ -100,6 +103,21 @@ class Objective:
         other.penalise(*self.strengths)
         return other
 
+    def under(self, loss: Loss) -> Self:
+        """The objective with another loss that has the same link."""
+        other = copy.copy(self)
+        other.loss, other.least = loss, loss.least(self.y, self.weights)
+        vars(other).pop("first_value", None)
+        return other
+
+    def holding(self, held: Array) -> Self:
+        """The unpenalised objective with some parameters held as near 0 as their bounds allow."""
+        other = copy.copy(self)
+        other.unit_terms = terms = self.unit_terms.copy()
+        terms[LOWER:, held] = np.clip(0, terms[LOWER, held], terms[UPPER, held])
+        other.penalise(0, 0)
+        return other
+
     def scale(self, value: float, tol: float) -> float:
         """What gains are measured against: the objective, unless a perfect fit takes that to 0."""
         return max(value, 0) + tol * (self.first_value if np.isfinite(self.first_value) else 0)
@@ -123,6 +141,10 @@ class Objective:
             predictor = self.apply(theta) if self.offset is None else self.apply(theta) + self.offset[:, None]
         rows = self.loss.evaluate(self.y, self.weights, predictor)
         return Point(theta, predictor, rows.value - self.least + self.penalty(theta), rows)
+
+    def revalued(self, point: Point) -> Point:
+        """After a change of the penalty."""
+        return point._replace(value=point.rows.value - self.least + self.penalty(point.theta))
 
     def start(self, theta: Array | None = None) -> Point:
         """A point within the bounds, near `theta` unless that is worse than the constant fit."""

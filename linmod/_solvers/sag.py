@@ -3,6 +3,7 @@
 import numpy as np
 
 from linmod import _backend
+from linmod._core.progress import progress
 from linmod._design.passes import by_row
 from linmod._solvers.descent import L1, L2, LOWER, SQUARES, UPPER
 from linmod._solvers.objective import Limits, Objective, Point, Result, Status
@@ -32,11 +33,13 @@ def average_gradient(objective: Objective, point: Point, limits: Limits, unbiase
     totals = objective.correlate(memory, np.zeros_like(point.theta)).T.copy()
     totals[:, :-1] += totals[:, -1:] * shift
     seed, scale, converged, n_iter = limits.seed, np.sqrt(squares), False, 0
-    while n_iter < limits.max_iter and not converged:
-        before, n_iter = theta.copy(), n_iter + 1
-        seed = _backend.sag.epoch(
-            X, objective.y, objective.weights, loss.classifies, unbiased, table, theta, totals, memory, seed
-        )
-        converged = bool(np.abs((theta - before) * scale).max() <= limits.tol * np.abs(theta * scale).max())
+    with progress(limits.max_iter, "epoch", limits.verbose) as advance:
+        while n_iter < limits.max_iter and not converged:
+            before, n_iter = theta.copy(), n_iter + 1
+            seed = _backend.sag.epoch(
+                X, objective.y, objective.weights, loss.classifies, unbiased, table, theta, totals, memory, seed
+            )
+            converged = bool(np.abs((theta - before) * scale).max() <= limits.tol * np.abs(theta * scale).max())
+            advance(1)
     theta[:, -1] += theta[:, :-1] @ shift
     return Result(objective.at(theta.T.copy()), Status(n_iter, converged))

@@ -7,7 +7,7 @@ from linmod._core.typing import Array
 from linmod._matrix import Matrix
 from linmod._solvers.descent import FREE_WORK, Stopping
 from linmod._solvers.losses import Evaluation
-from linmod._solvers.objective import Limits, Objective, Point, Result, Status
+from linmod._solvers.objective import Limits, Objective, Point, Result, Status, Strength
 
 
 def suits(objective: Objective) -> bool:
@@ -28,7 +28,7 @@ class Model:
         solver = _backend.cd.Solver(Matrix(hessian), terms, 1, stopping, factor=_backend.cd.Factor())
         self.kernel = _backend.small_glm.Model(objective, solver, hessian, terms)
 
-    def follow(self, theta: Array | None, strengths: list[tuple[float, float]], limits: Limits) -> list[Result]:
+    def follow(self, theta: Array | None, strengths: list[Strength], limits: Limits) -> list[Result]:
         """The minimum under each pair of L1 and L2 strengths."""
         start = None if theta is None else np.ascontiguousarray(theta)
         table, figures = self.kernel.follow(start, strengths, limits.tol, limits.max_iter)
@@ -45,6 +45,3 @@ class Model:
             )
             for row, (value, loss, size, scale, status) in zip(table, figures, strict=True)
         ]
-
-    def fit(self, theta: Array | None, limits: Limits) -> Result:
-        return self.follow(theta, [self.objective.strengths], limits)[0]

@@ -1,5 +1,7 @@
 """Least-squares fits on many small subsets of the rows, and the spatial median of such fits."""
 
+from collections.abc import Callable
+
 import numpy as np
 
 from linmod import _backend
@@ -30,7 +32,9 @@ class SubsetFits:
         self.level = float(middle(y)) * intercept
         self.y = y - self.level
 
-    def fit(self, subsets: Array, seed: int | None, first: int = 0) -> tuple[Array, Array]:
+    def fit(
+        self, subsets: Array, seed: int | None, first: int = 0, advance: Callable[[int], object] = int
+    ) -> tuple[Array, Array]:
         """Return each subset's model, and whether it has full rank. With a `seed`, fill in the subsets first."""
         models, sound = np.empty((len(subsets), self.size)), np.empty(len(subsets), bool)
 
@@ -40,9 +44,10 @@ class SubsetFits:
                 _backend.subsets.Subsets(self.X, self.y, self.shift, self.factors, self.places, self.size),
             )
             kernel.fit(subsets[rows], models[rows], sound[rows], seed, first + span[0])
+            advance(span[1] - span[0])
 
-        threads = threads_for(8 * subsets.size * self.size**2)
-        parallel(part, spans(len(subsets), threads), threads)
+        threads = threads_for(work := 8 * subsets.size * self.size**2)
+        parallel(part, spans(len(subsets), max(threads, work // 10**9)), threads)
         return models, sound
 
     def parameters(self, models: Array) -> Array:
