@@ -72,7 +72,7 @@ def draw(speedups: dict[str, tuple[float, float]], path: Path) -> None:
     figure = Figure((8, 1.2 + 0.27 * len(speedups)), layout="constrained")
     axes, rows = figure.subplots(), np.arange(len(speedups))
     over_best, over_sklearn = np.transpose(list(speedups.values()))
-    axes.barh(rows, over_sklearn - 1, left=1, color="#c5d5e8", label="scikit-learn")
+    axes.barh(rows, np.nan_to_num(over_sklearn - 1, posinf=0), left=1, color="#c5d5e8", label="scikit-learn")
     axes.barh(rows, over_best - 1, left=1, color="#1f5c99", label="the fastest peer", height=0.5)
     axes.set(xscale="log", xlabel="linmod's speed-up at equal accuracy", ylim=(len(rows) - 0.4, -0.6))
     axes.set_yticks(rows, list(speedups))
@@ -83,11 +83,13 @@ def draw(speedups: dict[str, tuple[float, float]], path: Path) -> None:
 
 
 def show(time: float) -> str:
-    return "not accurate" if time == math.inf else f"{1000 * time:.{3 if time < 1 else 5}g} ms"
+    return (
+        "" if math.isnan(time) else "not accurate" if time == math.inf else f"{1000 * time:.{3 if time < 1 else 5}g} ms"
+    )
 
 
 def show_ratio(ratio: float) -> str:
-    return "" if ratio == math.inf else f"{ratio:.1f}x"
+    return f"{ratio:.1f}x" if math.isfinite(ratio) else ""
 
 
 def main() -> None:
@@ -103,12 +105,12 @@ def main() -> None:
     for name in names:
         with warnings.catch_warnings(action="ignore"), contextlib.redirect_stderr(io.StringIO()):
             peers = race(PROBLEMS[name]())
-        ours, fastest = peers.pop("linmod"), min(peers, key=peers.__getitem__)
-        stock = min(time for peer, time in peers.items() if peer.startswith("scikit-learn"))
-        speedups[name] = over_best, over_stock = peers[fastest] / ours, stock / ours
-        cells = name, show(ours), f"{fastest.split()[0]} {show(peers[fastest])}", show_ratio(over_best), show(stock)
+        ours, fastest = peers.pop("linmod"), min(peers, key=peers.__getitem__, default="none")
+        stock = min((time for peer, time in peers.items() if peer.startswith("scikit-learn")), default=math.nan)
+        speedups[name] = over_best, over_stock = peers.get(fastest, math.nan) / ours, stock / ours
+        cells = name, show(ours), f"{fastest.split()[0]} {show(ours * over_best)}", show_ratio(over_best), show(stock)
         print("|", " | ".join(cells), f"| {show_ratio(over_stock)} |", flush=True)
-    draw({name: pair for name, pair in speedups.items() if np.isfinite(pair).all()}, arguments.chart)
+    draw({name: pair for name, pair in speedups.items() if np.isfinite(pair[0])}, arguments.chart)
     print(f"\nThe chart is in {arguments.chart}.")
 
 

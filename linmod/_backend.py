@@ -30,10 +30,11 @@ _KERNELS = (
     "sag",
     "subsets",
     "rows",
-    "small_glm",
+    "sweeper",
 )
 _MODULES = {name: f"linmod._{name}_{LEVEL}" for name in _KERNELS} | {
     "cd": f"linmod._cd_fast_{LEVEL}",
+    "glm": f"linmod._glm_fast_{LEVEL}",
     "sgd": f"linmod._sgd_fast_{LEVEL}",
     "qr": "linmod._qr",
     "linalg": "scipy.linalg",

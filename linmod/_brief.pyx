@@ -4,6 +4,7 @@ from cpython.buffer cimport PyBUF_ANY_CONTIGUOUS, PyBuffer_Release, PyObject_Get
 from libc.math cimport INFINITY, fabs, isfinite, sqrt
 
 from linmod._primitives.buffers cimport doubles
+from linmod._primitives.penalty cimport can_move
 
 import numpy as np
 
@@ -87,7 +88,7 @@ def freedom(terms):
     result = empty(m, BOOL)
     cdef unsigned char[::1] free = result
     for j in range(m):
-        free[j] = T[3 * m + j] < T[4 * m + j] and T[j] > 0
+        free[j] = can_move(T, m, j)
         bounded |= free[j] and (T[3 * m + j] > -INFINITY or T[4 * m + j] < INFINITY)
         shrunk |= free[j] and T[m + j] != 0
     return result, bounded, shrunk

@@ -66,7 +66,7 @@ cdef class Solver(ModelSolver):
     cdef Py_ssize_t* order
     cdef Py_ssize_t movable, n_iter, max_iter
     cdef Py_ssize_t idle  # Newton steps in a row on the same support
-    cdef double tol, rough, allowance, column_cost, gap, first_gain, noise, unchecked
+    cdef double tol, rough, enough, allowance, column_cost, gap, first_gain, noise, unchecked
     cdef bint shuffled
     cdef uint64_t seed
 
@@ -156,6 +156,21 @@ cdef class Solver(ModelSolver):
         self.begin(target, squares, coef)
         return self.solve(coef, outcome)
 
+    cdef int improve_model(
+        self, const double* residual, double total_weight, double l1, double l2, double rough, double enough,
+        double* coef,
+    ) except -1 nogil:
+        cdef Quadratic* Q = &self.Q
+        cdef Py_ssize_t j
+        for j in range(Q.size):
+            Q.norms[j], Q.coef[j] = sqrt(Q.squares[j]), coef[j]
+        memcpy(Q.state, residual, Q.length * sizeof(double))
+        Q.total_weight, Q.state_sums[0], self.rough, self.enough, self.n_iter = total_weight, 0, rough, enough, 0
+        self.penalise(l1, l2)
+        self.improve()
+        memcpy(coef, Q.coef, Q.size * sizeof(double))
+        return 0
+
     def gap_at(self, double[::1] coef, double[::1] correlations, double squares, double l1, double l2):
         """The duality gap of another method's coefficients, from X'r and r'r. It needs a `factor`, but no matrix."""
         cdef Quadratic Q = self.Q
@@ -193,9 +208,10 @@ cdef class Solver(ModelSolver):
     cdef bint improve(self) except -1 nogil:
         """Sweep until a sweep gains `rough` times as little as the first did. It certifies nothing."""
         cdef Py_ssize_t j
-        self.gap, self.movable, self.first_gain = INFINITY, self.Q.size, 0
+        self.gap, self.movable, self.first_gain = INFINITY, 0, 0
         for j in range(self.Q.size):
-            self.order[j] = j
+            self.order[self.movable] = j
+            self.movable += self.Q.squares[j] > 0 or signed_size(&self.Q, self.Q.coef, j) != 0
         while self.sweeps(self.rough) > MEMORY:
             self.movable = 0
             for j in range(self.Q.size):
@@ -285,7 +301,7 @@ cdef class Solver(ModelSolver):
                 gain = self.sweep()
                 self.first_gain = self.first_gain or gain
                 self.n_iter += 1
-                if self.n_iter >= self.max_iter or gain <= fall * self.first_gain:
+                if self.n_iter >= self.max_iter or gain <= max(fall * self.first_gain, self.enough):
                     return i
             for j in range(Q.size):  # scaled, so that units do not decide the extrapolation
                 for task in range(k):

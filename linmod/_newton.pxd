@@ -23,3 +23,15 @@ cdef class ModelSolver:
     cdef int solve_model(
         self, const double* target, double squares, double l1, double l2, double tol, bint renewed, double* coef
     ) except -1 nogil
+    cdef int improve_model(
+        self, const double* residual, double total_weight, double l1, double l2, double rough, double enough,
+        double* coef,
+    ) except -1 nogil
+
+
+cdef class ColumnStep:
+    cdef void apply(self, const double* theta, double* out) noexcept nogil
+    cdef int improve(
+        self, const double* theta, const double* slopes, const double* curvatures, const double* wanted, double l1,
+        double l2, double rough, double enough, double* direction,
+    ) except -1 nogil

@@ -121,3 +121,25 @@ cdef class ModelSolver:
         self, const double* target, double squares, double l1, double l2, double tol, bint renewed, double* coef
     ) except -1 nogil:
         """Improve `coef` in place. `renewed` says that the matrix has changed since the last call."""
+
+    cdef int improve_model(
+        self, const double* residual, double total_weight, double l1, double l2, double rough, double enough,
+        double* coef,
+    ) except -1 nogil:
+        """The same on the columns themselves, from the weighted residual.
+
+        It stops when a sweep gains `rough` times as little as the first did, or no more than `enough`.
+        """
+
+
+cdef class ColumnStep:
+    """What finds a step from the rows' slopes and curvatures. It too is declared here for all levels."""
+
+    cdef void apply(self, const double* theta, double* out) noexcept nogil:
+        """Write the columns' combination, with the intercept."""
+
+    cdef int improve(
+        self, const double* theta, const double* slopes, const double* curvatures, const double* wanted, double l1,
+        double l2, double rough, double enough, double* direction,
+    ) except -1 nogil:
+        """Write a step for one output, on the columns where `wanted` is not 0, or on all."""

@@ -6,7 +6,9 @@ lines, and sparse shifts are left to the caller.
 
 from linmod._matrix cimport Matrix
 from linmod._primitives.interrupt cimport spend
-from linmod._primitives.lines cimport Line, Lines, Window, entries, entry, line_axpy, line_dot, line_of, segment, stored
+from linmod._primitives.lines cimport (
+    Line, Lines, Window, add_line_sums, entries, entry, line_axpy, line_dot, line_of, segment, stored,
+)
 from linmod._primitives.simd cimport LANES, add_lanes, load, splat, store, vec
 from linmod._primitives.vectors cimport axpy
 
@@ -200,27 +202,6 @@ cdef inline void add_sparse_rows(Line x, const double* V, Py_ssize_t k, double* 
         c += LANES
     for i in range(x.size if c < k else 0):
         axpy(k - c, stored(x, i), V + x.indices[i] * k + c, out + c)
-
-
-cdef inline void add_line_sums(Line x, const double* weights, double* total, double* squares) noexcept nogil:
-    cdef vec totals = splat(0), squared = splat(0), values, weighted
-    cdef Py_ssize_t i = 0
-    cdef double value, weight
-    while not x.indices and i + LANES <= x.size:
-        values = entries(x, i)
-        weighted = values * load(weights + i) if weights else values
-        totals += weighted
-        squared += weighted * values
-        i += LANES
-    cdef double first = add_lanes(totals), second = add_lanes(squared)
-    while i < x.size:
-        value = stored(x, i) if x.indices else entry(x, i)
-        weight = weights[x.indices[i] if x.indices else i] if weights else 1
-        first += weight * value
-        second += weight * value * value
-        i += 1
-    total[0] += first
-    squares[0] += second
 
 
 def add_column_sums(Matrix X, const double[::1] weights, double[:, ::1] out, Window window):

@@ -1,7 +1,7 @@
 # Each kernel is built once for each level; _backend.py picks one at import.
 kernels = [
   '_products', '_grams', '_layouts', '_screen', '_cd_fast', '_lars', '_polynomial', '_losses', '_sgd_fast', '_sag',
-  '_subsets', '_rows', '_small_glm',
+  '_subsets', '_rows', '_glm_fast', '_sweeper',
 ]
 levels = {'baseline': []}
 # clang-cl takes -march too, but has no `__GNUC__` and does not link the runtime behind `__builtin_cpu_supports`.

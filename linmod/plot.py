@@ -58,7 +58,7 @@ def _mark_choices(ax: Any, model: Any) -> None:
                 label=f"{label}: {getattr(model, name):.3g}",
             )
     if hasattr(model, "alpha_"):
-        ax.legend(frameon=False)
+        ax.legend(frameon=False, loc="lower center", bbox_to_anchor=(0.5, 1), ncols=2)
 
 
 def path(

@@ -22,9 +22,17 @@ def test_quickstart(tmp_path):
     assert re.search(r"alpha: 0\.\d+.* ms.*proline", output_of(ROOT / "examples/quickstart.py", folder=tmp_path), re.S)
 
 
-def test_outliers_example(tmp_path):
-    assert "Theil-Sen" in output_of(ROOT / "examples/outliers.py", folder=tmp_path)
-    assert (tmp_path / "outliers.png").stat().st_size > 0
+@pytest.mark.parametrize(
+    "name, shows",
+    [
+        ("outliers", "Theil-Sen"),
+        ("biomarkers", "kept: age, sex, gene 0, gene 1, gene 2"),
+        ("claims", "cluster standard"),
+    ],
+)
+def test_examples_with_pictures(name, shows, tmp_path):
+    assert shows in output_of(ROOT / f"examples/{name}.py", folder=tmp_path)
+    assert (tmp_path / f"{name}.png").stat().st_size > 0
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

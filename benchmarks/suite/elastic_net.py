@@ -20,6 +20,14 @@ def objective(X: Any, y: np.ndarray, W: np.ndarray, b: Any, alphas: Any, l1_rati
     return error + alphas * (l1_ratio * np.abs(W).sum(0) + (1 - l1_ratio) / 2 * (W**2).sum(0))
 
 
+def import_adelie() -> Any:
+    cores = os.sched_getaffinity(0)
+    import adelie
+
+    os.sched_setaffinity(0, cores)  # its import pins the process to one core
+    return adelie
+
+
 def path_solvers(X: Any, y: np.ndarray, alphas: np.ndarray, l1_ratio: float, intercept: bool) -> dict[str, Any]:
     """adelie and glmnet, each from a tolerance to (features x alphas, intercepts)."""
 
@@ -27,10 +35,7 @@ def path_solvers(X: Any, y: np.ndarray, alphas: np.ndarray, l1_ratio: float, int
         return X.tocsc() if sp.issparse(X) else np.asfortranarray(X)
 
     def run_adelie(tol: float) -> Any:
-        cores = os.sched_getaffinity(0)
-        import adelie
-
-        os.sched_setaffinity(0, cores)  # its import pins the process to one core
+        adelie, cores = import_adelie(), os.sched_getaffinity(0)
         fit = adelie.grpnet(
             adelie.matrix.sparse(by_column()) if sp.issparse(X) else by_column(), adelie.glm.gaussian(y),
             alpha=l1_ratio, lmda_path=alphas, intercept=intercept, tol=tol, n_threads=len(cores),

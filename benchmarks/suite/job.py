@@ -24,6 +24,7 @@ class Job:
     iterative: bool = True
     variants: dict[str, tuple[str, dict[str, Any]]] = field(default_factory=dict)
     others: dict[str, Run] = field(default_factory=dict)
+    stock: bool = True  # whether scikit-learn can do it
 
     @classmethod
     def matching(cls, fit: Callable[..., Any], slack: float, **fields: Any) -> "Job":
@@ -35,7 +36,7 @@ class Job:
         return lambda tol: self.fit(import_module(module), tol, **options)
 
     def peers(self) -> dict[str, Run]:
-        variants = {"scikit-learn": ("sklearn.linear_model", {})} | self.variants
+        variants = {"scikit-learn": ("sklearn.linear_model", {})} | self.variants if self.stock else {}
         return {name: self.run(module, **options) for name, (module, options) in variants.items()} | self.others
 
 

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from . import direct, glm, online, robust, stepwise
+from . import direct, glm, online, paths, robust, stepwise
 from . import elastic_net as enet
 from .data import classification, counts, gaussian, regression, text
 from .job import Job
@@ -59,6 +59,11 @@ PROBLEMS: dict[str, Callable[[], Job]] = {
     "glm/l1-sparse": lambda: glm.logistic(*classification(text(20_000, 30_000, 60), 1500), 0.7, 1),
     "glm/logistic-cv": lambda: glm.cross_validation(*classification(gaussian(20_000, 60), 30)),
     "glm/poisson": lambda: glm.poisson(*counts(gaussian(100_000, 30), 15), 1e-3),
+    "path/logistic-wide": lambda: paths.path(*classification(gaussian(100, 3000), 15), 0.01),
+    "path/logistic-wide-cv": lambda: paths.cross_validation(*classification(gaussian(100, 3000), 15), 0.01),
+    "path/logistic-sparse": lambda: paths.path(*classification(text(10_000, 20_000, 20), 500), 0.03),
+    "path/logistic-sparse-cv": lambda: paths.cross_validation(*classification(text(10_000, 20_000, 20), 500), 0.03),
+    "path/poisson": lambda: paths.path(*counts(gaussian(50_000, 30), 15), 1e-3, 0.5, poisson=True),
     "sgd/hinge": lambda: online.epochs("SGDClassifier", *classification(gaussian(80_000, 150), 50), alpha=0.01),
     "sgd/few-features": lambda: online.epochs("SGDRegressor", *regression(gaussian(300_000, 5), 5)),
     "sgd/averaged": lambda: online.epochs("SGDRegressor", *regression(gaussian(60_000, 80), 30), average=True),

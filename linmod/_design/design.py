@@ -66,29 +66,12 @@ class Design:
         other.squares = self.squares + self.total_weight * self.centre**2
         return other
 
-    def _sums_under(self, weights: Array) -> tuple[Array, Array]:
-        """Each column's sum and sum of squares, about its centre, under other weights."""
+    def squares_under(self, weights: Array) -> Array:
+        """Each column's sum of squares about its centre, under other weights."""
         (sums, squares), shift = column_sums(self.X, weights), self.X.shift
         if self.X.sparse and shift is not None:
-            centred_sums = sums - weights.sum() * shift
-            return centred_sums, np.maximum(squares - shift * (sums + centred_sums), 0)
-        return sums, squares
-
-    def squares_under(self, weights: Array) -> Array:
-        return self._sums_under(weights)[1]
-
-    def reweighted(self, weights: Array, centred: bool) -> Self:
-        """The design under other weights, centred anew if `centred`. Its `mean` and `variance` are not renewed."""
-        other, (sums, squares) = copy.copy(self), self._sums_under(weights)
-        other.weights, other.total_weight = weights, float(weights.sum())
-        move = sums / other.total_weight * centred
-        other.centre, other.squares = (
-            self.centre + move,
-            np.where(squares - sums * move > 1e-13 * squares, squares - sums * move, 0),
-        )
-        if centred:
-            other.X = self.X.minus(move if self.X.shift is None else self.X.shift + move)
-        return other
+            return np.maximum(squares - shift * (2 * sums - weights.sum() * shift), 0)
+        return squares
 
     def rows(self, rows: slice) -> Self:
         """Some rows, for products only. Sparse X must be stored by row."""

@@ -59,16 +59,19 @@ class _Generalized(_PerColumnPenalty, LinearModel):
                 fitter.start_at(theta)
         return fitters
 
-    def _attributes(self, plan: Plan, results: Sequence[Result], method: str) -> Fitted:
+    def _method(self, fitter: Fitter) -> str:
+        return "liblinear" if self.solver == "liblinear" else fitter.method
+
+    def _attributes(self, plan: Plan, results: Sequence[Result]) -> Fitted:
         raise NotImplementedError
 
-    def _follow(self, plan: Plan, alphas: Array, l1_ratio: float) -> Iterator[tuple[Fitted, Sequence[Result]]]:
-        """The attributes at each alpha, and the result for each objective."""
+    def _follow(self, plan: Plan, alphas: Array, l1_ratio: float) -> Iterator[tuple[Sequence[Result], Fitted]]:
+        """At each alpha, the result for each objective, and the attributes that those do not give."""
         fitters, strengths = self._fitters(plan), plan.strengths(alphas, l1_ratio)
         paths, threads = [fitter.follow(strengths) for fitter in fitters], threads_for(plan.data.X.size * len(fitters))
         for _ in strengths:
-            results = parallel(next, paths, threads)
-            yield self._attributes(plan, results, fitters[0].method), results
+            results = parallel(next, paths, threads) if len(paths) > 1 else [next(paths[0])]
+            yield results, {"solver_": self._method(fitters[0])}
 
     def _report(self, statuses: list[Status]) -> None:
         name = type(self).__name__
@@ -88,7 +91,7 @@ class _Generalized(_PerColumnPenalty, LinearModel):
 def parameter_attributes(data: Data, centre: Array, theta: Array, flat: bool) -> Fitted:
     """`coef_` and `intercept_` from the solver's parameters."""
     shaped = Data(data.X, theta[0] if flat else theta, None, None, True)  # y's dimensions decide the intercept's
-    return linear_attributes(shaped, theta[:-1].T, centre, theta[-1], flat)
+    return linear_attributes(shaped, theta[:-1].T, centre, theta[-1].copy(), flat)
 
 
 def previous_parameters(model: LinearModel, design: Design, outputs: int) -> Array | None:

@@ -89,16 +89,16 @@ class _GLM(_Generalized, Regressor):
         objective = Objective(design, y, loss, penalty, self.fit_intercept, offset)
         return Plan(data, [objective], design.total_weight, fixed, {"_exposed": exposed, "_family": tuple(loss)})
 
-    def _attributes(self, plan: Plan, results: Sequence[Result], method: str) -> Fitted:
+    def _attributes(self, plan: Plan, results: Sequence[Result]) -> Fitted:
         fitted = parameter_attributes(plan.data, plan.objectives[0].design.centre, results[0].point.theta, True)
         for column in plan.fixed:
             fitted["coef_"][column] = 1
-        return fitted | plan.fitted | {"n_iter_": results[0].status.n_iter, "solver_": method}
+        return fitted | plan.fitted | {"n_iter_": results[0].status.n_iter}
 
     def _fit(self, data: Data, **options: Any) -> Fitted:
         with serial_blas(data.X.size):
             plan = self._plan(data, self.l1_ratio * bool(self.alpha))
-            fitted, (result,) = next(self._follow(plan, np.array([self.alpha], float), self.l1_ratio))
+            (result,), own = next(self._follow(plan, np.array([self.alpha], float), self.l1_ratio))
         self._report([result.status])
         means = result.point.predictor
         if plan.objectives[0].loss.name == "tweedie_identity" and means.min() < 1e-4 * means.mean():
@@ -106,7 +106,7 @@ class _GLM(_Generalized, Regressor):
                 "Some fitted means are near 0, the edge of their range, so the fit may fall short. Use link='log'.",
                 ConvergenceWarning,
             )
-        return fitted
+        return self._attributes(plan, [result]) | own
 
     def _exposed_weights(self, exposure: Array, y: Array, weights: Array | None) -> Array | None:
         """A row with no exposure says nothing, unless it is impossible."""
@@ -196,7 +196,7 @@ class NegativeBinomialRegressor(_GLM):
     def _loss(self) -> Loss:
         return losses.negative_binomial(0 if self.dispersion == "estimate" else self.dispersion)
 
-    def _follow(self, plan: Plan, alphas: Array, l1_ratio: float) -> Iterator[tuple[Fitted, Sequence[Result]]]:
+    def _follow(self, plan: Plan, alphas: Array, l1_ratio: float) -> Iterator[tuple[Sequence[Result], Fitted]]:
         """The dispersion is orthogonal to the coefficients, so fitting them in turn converges in a few rounds."""
         (fitter,), (objective,) = self._fitters(plan), plan.objectives
         loss, present = objective.loss, objective.weights > 0
@@ -214,5 +214,4 @@ class NegativeBinomialRegressor(_GLM):
             results = [
                 Result(point, Status(min(n_iter, self.max_iter), status.converged and settled, status.diverging))
             ]
-            own = {"dispersion_": float(loss.parameter), "_family": tuple(loss)}
-            yield self._attributes(plan, results, fitter.method) | own, results
+            yield results, {"solver_": fitter.method, "dispersion_": float(loss.parameter), "_family": tuple(loss)}

@@ -107,7 +107,7 @@ class _Logistic(_Generalized, Sparsifiable, Classifier):
         objectives = [Objective(design, y.astype(float), loss, penalty, intercept) for y in targets]
         return Plan(data, objectives, 1.0, [], {"classes_": labels.classes, "_ovr": one_vs_rest})
 
-    def _attributes(self, plan: Plan, results: Sequence[Result], method: str) -> Fitted:
+    def _attributes(self, plan: Plan, results: Sequence[Result]) -> Fitted:
         theta, p = results[0].point.theta, plan.data.X.shape[1]
         if len(results) > 1:
             theta = np.hstack([result.point.theta for result in results])
@@ -116,7 +116,7 @@ class _Logistic(_Generalized, Sparsifiable, Classifier):
         fitted = parameter_attributes(plan.data, plan.objectives[0].design.centre[:p], theta, False)
         if plan.objectives[0].loss.outputs > 1:  # of the intercepts that give these probabilities, those that sum to 0
             fitted["intercept_"] -= fitted["intercept_"].mean()
-        fitted.update(plan.fitted, solver_="liblinear" if self.solver == "liblinear" else method)
+        fitted.update(plan.fitted)
         return fitted
 
     def predict_log_proba(self, X: Input) -> Array:
@@ -193,10 +193,10 @@ class LogisticRegression(_Logistic):
     def _fit(self, data: Data, **options: Any) -> Fitted:
         alpha, l1_ratio = self._alpha(), self._l1_share()
         with serial_blas(data.X.size):
-            fitted, results = next(self._follow(self._plan(data, l1_ratio), np.array([alpha], float), l1_ratio))
+            results, fitted = next(self._follow(plan := self._plan(data, l1_ratio), np.array([alpha], float), l1_ratio))
         self._report([result.status for result in results])
         fitted["n_iter_"] = np.array([result.status.n_iter for result in results], np.int32)
-        return fitted
+        return fitted | self._attributes(plan, results)
 
 
 class _Solved(NamedTuple):
@@ -269,7 +269,7 @@ class LogisticRegressionCV(_Logistic):
                 for fitter, guide in zip(fitters, guides[i] if guides else (), strict=False):
                     fitter.learn_from(guide)
                 results = parallel(partial(Fitter.fit, l1=l1, l2=l2), fitters, threads)
-                fitted = self._attributes(plan, results, fitters[0].method)
+                fitted = self._attributes(plan, results) | {"solver_": self._method(fitters[0])}
                 yield _Solved(fitted, [result.status for result in results], [fitter.guide() for fitter in fitters])
 
         def validate(job: tuple[int, int]) -> None:

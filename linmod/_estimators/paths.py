@@ -92,12 +92,12 @@ class _Path(Estimator):
         track.settle(alphas)
         figures: list[tuple[Any, Any, float]] = []
         with progress(len(alphas), "alpha", self.verbose) as advance:
-            for i, (fitted, deviance, _) in enumerate(track.follow(alphas)):
+            for i, (fitted, deviance) in enumerate(track.follow(alphas)):
                 coef = fitted["coef_"]
                 if not i:
                     check_room("The path", (len(alphas), *coef.shape), coef.itemsize)
                     coefs = np.empty((len(alphas), *coef.shape), coef.dtype)
-                used = np.count_nonzero(coef if coef.size == coef.shape[-1] else coef.any(0)) - track.fixed
+                used = np.count_nonzero(coef != 0 if coef.size == coef.shape[-1] else coef.any(0)) - track.fixed
                 if self.max_nonzero is not None and used > self.max_nonzero:
                     break
                 coefs[i] = coef
@@ -176,7 +176,7 @@ class PathCV(_Path):
             return [-scorer(track.estimator._with(station.fitted), *test) for station in stations]
 
         track.prepare(folds, len(path.alphas))
-        work = len(folds) * len(path.alphas) * data.X.size
+        work = len(folds) * len(path.alphas) * track.work_per_alpha
         losses = np.transpose(map_with_progress(validate, range(len(folds)), work, "fold", self.verbose))
         choice = choose(losses[None], path.alphas)
         best = choice.by(self.cv_rule)

@@ -32,7 +32,6 @@ class Station(NamedTuple):
 
     fitted: Fitted
     deviance: float
-    predictor: Array | None = None  # of all rows, if the solver has it
 
 
 class Track:
@@ -42,6 +41,7 @@ class Track:
 
     def __init__(self, estimator: Any, data: Data) -> None:
         self.estimator, self.data = estimator, data
+        self.work_per_alpha = min(data.X.size, data.X.shape[0] ** 2 / 10) / 10  # outside Python, at a guess
         self.reports: list[Any] = []  # of all solves, those of the folds too
 
     def on(self, fold: Fold) -> Self:
@@ -66,21 +66,13 @@ class Track:
         model = copy.copy(self.estimator)
         for model.alpha in alphas.tolist():
             vars(model).update(fitted := model._fit(self.data), warm_start=True)
-            yield Station(fitted, self.deviance(slice(None), self.scores(self.data.X, fitted)))
+            yield Station(fitted, self.deviance(self.data.X, slice(None), fitted))
 
-    def scores(self, X: Matrix, fitted: Fitted) -> Array:
-        return linear_scores(X, np.atleast_2d(fitted["coef_"]).astype(float), fitted["intercept_"])
-
-    def deviance(self, rows: Array | slice, predictor: Array) -> float:
-        errors = ((self.data.Y[rows] - predictor) ** 2).sum(1)
+    def deviance(self, X: Matrix, rows: Array | slice, fitted: Fitted) -> float:
+        """X holds these rows of the data."""
+        predicted = linear_scores(X, np.atleast_2d(fitted["coef_"]).astype(float), fitted["intercept_"])
+        errors = ((self.data.Y[rows] - predicted) ** 2).sum(1)
         return float(errors.sum() if self.data.weights is None else np.einsum("i,i", errors, self.data.weights[rows]))
-
-    def weight(self, rows: Array) -> float:
-        return (
-            len(rows) * self.data.Y.shape[1]
-            if self.data.weights is None
-            else self.data.weights[rows].sum() * self.data.Y.shape[1]
-        )
 
     def prepare(self, folds: list[Fold], alphas: int) -> None:
         """Do the work that all folds share."""
@@ -88,11 +80,10 @@ class Track:
 
     def losses(self, i: int, alphas: Array) -> Array:
         """The mean deviance on the test rows of fold i."""
-        rows, X, deviances = self.folds[i].test, None, []
-        for fitted, _, predictor in self.on(self.folds[i]).follow(alphas):
-            X = X or (Matrix(self.data.X.source[rows]) if predictor is None else None)
-            deviances.append(self.deviance(rows, self.scores(X, fitted) if predictor is None else predictor[rows]))
-        return np.array(deviances) / self.weight(rows)
+        rows, weights, k = self.folds[i].test, self.data.weights, self.data.Y.shape[1]
+        X, stations = Matrix(self.data.X.source[rows]), self.on(self.folds[i]).follow(alphas)
+        totals = [self.deviance(X, rows, station.fitted) for station in stations]
+        return np.array(totals) / (k * (len(rows) if weights is None else weights[rows].sum()))
 
     def report(self) -> None:
         """Warn if some solves fell short."""
@@ -171,7 +162,7 @@ class RidgeTrack(Track):
         if estimator.positive or estimator.solver not in ("auto", "svd", "cholesky") or min(problem.X.shape) > MAX_GRAM:
             for alpha in alphas.tolist():
                 fitted = estimator._solve(self.data, problem, alpha) | self.labels
-                yield Station(fitted, self.deviance(slice(None), self.scores(problem.X, fitted)))
+                yield Station(fitted, self.deviance(problem.X, slice(None), fitted))
             return
         spectrum = Spectrum(problem, alphas.min(), estimator.solver == "svd")
         for alpha in alphas:
@@ -196,8 +187,8 @@ class GeneralizedTrack(Track):
     def settle(self, alphas: Array) -> None:
         """Deviances compare only under one dispersion: that of the fit halfway along the path."""
         if getattr(self.estimator, "dispersion", None) == "estimate":
-            fitted, _ = next(self.estimator._follow(self.plan, alphas[len(alphas) // 2 :], self.l1_ratio))
-            self.measure = Loss(*fitted["_family"])
+            _, own = next(self.estimator._follow(self.plan, alphas[len(alphas) // 2 :], self.l1_ratio))
+            self.measure = Loss(*own["_family"])
 
     def grid(self, count: int, eps: float) -> Array:
         first, limits = self.objectives[0], self.estimator._limits()
@@ -213,28 +204,28 @@ class GeneralizedTrack(Track):
         )
 
     def follow(self, alphas: Array) -> Iterator[Station]:
-        for fitted, results in self.estimator._follow(self.plan, alphas, self.l1_ratio):
-            self.reports.extend(result.status for result in results)
-            predictor = np.concatenate([result.point.predictor for result in results], 1)
-            if "dispersion_" in fitted:  # the solver's own deviance is under a dispersion that changes with alpha
-                yield Station(fitted, self.deviance(slice(None), predictor), predictor)
+        for results, own in self.estimator._follow(self.plan, alphas, self.l1_ratio):
+            self.reports += [result.status for result in results]
+            if "dispersion_" in own:  # the solver's own deviance is under a dispersion that changes with alpha
+                value = self.measure.evaluate(
+                    self.objectives[0].y, self.objectives[0].weights, results[0].point.predictor
+                ).value
+                deviance = 2 * (value - self.objectives[0].under(self.measure).least)
             else:
-                losses = sum(result.point.rows.value for result in results)
-                yield Station(fitted, 2 * (losses - self.objectives[0].least), predictor)
+                deviance = 2 * (sum([result.point.rows.value for result in results]) - self.objectives[0].least)
+            yield Station(self.estimator._attributes(self.plan, results) | own, deviance)
 
-    def deviance(self, rows: Array | slice, predictor: Array) -> float:
-        total, k = 0.0, self.measure.outputs
-        for i, objective in enumerate(self.objectives):
-            y, weights, Z = (
-                objective.y[rows],
-                objective.weights[rows],
-                np.ascontiguousarray(predictor[:, i * k :][:, :k]),
+    def losses(self, i: int, alphas: Array) -> Array:
+        """The test rows are there with no weight, so the solver has their predictors."""
+        rows, totals = self.folds[i].test, []
+        weights, targets = self.objectives[0].weights[rows], [objective.y[rows] for objective in self.objectives]
+        for results, _ in self.estimator._follow(self.on(self.folds[i]).plan, alphas, self.l1_ratio):
+            self.reports += [result.status for result in results]
+            predictors = [result.point.predictor[rows] for result in results]
+            totals.append(
+                sum([self.measure.evaluate(y, weights, Z).value for y, Z in zip(targets, predictors, strict=True)])
             )
-            total += self.measure.evaluate(y, weights, Z).value - self.measure.least(y, weights)
-        return 2 * total
-
-    def weight(self, rows: Array) -> float:
-        return self.objectives[0].weights[rows].sum()
+        return 2 * (np.array(totals) - self.measure.least(targets[0], weights)) / weights.sum()
 
     def report(self) -> None:
         self.estimator._report(self.reports)

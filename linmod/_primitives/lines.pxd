@@ -164,6 +164,27 @@ cdef inline double line_squares(Line x) noexcept nogil:
     return add_lanes(total) + rest if x.size >= LANES else rest
 
 
+cdef inline void add_line_sums(Line x, const double* weights, double* total, double* squares) noexcept nogil:
+    cdef vec totals = splat(0), squared = splat(0), values, weighted
+    cdef Py_ssize_t i = 0
+    cdef double value, weight
+    while not x.indices and i + LANES <= x.size:
+        values = entries(x, i)
+        weighted = values * load(weights + i) if weights else values
+        totals += weighted
+        squared += weighted * values
+        i += LANES
+    cdef double first = add_lanes(totals), second = add_lanes(squared)
+    while i < x.size:
+        value = stored(x, i) if x.indices else entry(x, i)
+        weight = weights[x.indices[i] if x.indices else i] if weights else 1
+        first += weight * value
+        second += weight * value * value
+        i += 1
+    total[0] += first
+    squares[0] += second
+
+
 cdef inline void prefetch_line(
     const Lines* X, Py_ssize_t soon, Py_ssize_t later, const double* y, const double* weights
 ) noexcept nogil:

@@ -7,6 +7,11 @@ cdef struct Term:
     double l1, l2, lower, upper
 
 
+cdef inline bint can_move(const double* terms, Py_ssize_t m, Py_ssize_t j) noexcept nogil:
+    """From the solvers' table of terms for m parameters."""
+    return terms[j] > 0 and terms[3 * m + j] < terms[4 * m + j]
+
+
 cdef inline double clip(double x, double lower, double upper) noexcept nogil:
     return min(max(x, lower), upper)
 

@@ -24,6 +24,17 @@ cdef inline double dot(Py_ssize_t n, const double* x, const double* y) noexcept 
     return add_lanes(even + odd) + rest if n >= LANES else rest
 
 
+cdef inline double total_of(Py_ssize_t n, const double* x) noexcept nogil:
+    cdef vec sums = splat(0)
+    cdef double rest = 0
+    cdef Py_ssize_t i
+    for i in range(n // LANES):
+        sums += load(x + i * LANES)
+    for i in range(n // LANES * LANES, n):
+        rest += x[i]
+    return add_lanes(sums) + rest
+
+
 cdef inline double absolute_dot(Py_ssize_t n, const double* x, const double* y) noexcept nogil:
     """The sum of |x y|."""
     cdef vec total = splat(0), product

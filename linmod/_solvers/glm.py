@@ -1,7 +1,7 @@
 """Fitting a generalized linear model: which method, and on how many of the columns."""
 
 from collections.abc import Iterable, Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -11,7 +11,7 @@ from linmod._design.design import Design
 from linmod._design.moments import row_gram
 from linmod._design.passes import stored_by
 from linmod._matrix import Matrix
-from linmod._solvers import first_order, small
+from linmod._solvers import compiled, first_order
 from linmod._solvers.descent import L1, L2, sides_of
 from linmod._solvers.factors import solve_upper
 from linmod._solvers.newton import Step, inner, minimise, minimise_each
@@ -50,7 +50,9 @@ class Fitter:
         self.method = solver
         self.theta: Array | None = None
         self.point: Point | None = None
-        self.small: small.Model | None = None
+        self.on_path = False
+        self.passed: list[tuple[float, Array]] = []  # the last two solutions, with their strengths
+        self.kernels: dict[bool, Any] = {}  # by whether the penalty is smooth
 
     def start_at(self, theta: Array) -> None:
         self.theta, self.point = theta, None
@@ -75,24 +77,26 @@ class Fitter:
 
     def follow(self, strengths: list[Strength]) -> Iterator[Result]:
         """`fit` under each of a falling sequence of penalties."""
-        objective, done = self.objective, 0
+        objective, done, self.on_path = self.objective, 0, len(strengths) > 1
         while done < len(strengths):
             self._penalise(*strengths[done])
             # A zero strength can change the method, so a batch stops short of it.
-            batch = [pair for pair in strengths[done:] if any(pair)] or strengths[done:]
-            if self.method in ("newton-cholesky", "newton-cd-gram") and small.suits(objective):
-                if not self.small or self.small.smooth != objective.smooth:
-                    self.small = small.Model(objective)
-                results: Iterable[Result] = self.small.follow(
-                    self.theta if self.point is None else self.point.theta, batch[: 2 * BATCH], self.limits
-                )
+            batch = [pair for pair in strengths[done:] if pair != (0, 0)] or strengths[done:]
+            results: Iterable[Result]
+            if self.method in ("newton-cholesky", "newton-cd-gram") and compiled.is_small(objective):
+                if objective.smooth not in self.kernels:
+                    self.kernels[objective.smooth] = compiled.on_hessian(objective)
+                theta = self.theta if self.point is None else self.point.theta
+                results = compiled.follow(self.kernels[objective.smooth], theta, batch[: 2 * BATCH], self.limits)
             elif self.method == "newton-cd" or (self.method == "newton-cd-gram" and objective.origin.size > 200):
                 results = self._on_working_sets(self._start(), batch)
             else:
-                results = [self._minimise(self._start())]
+                point, exact = self._start(), self.method in ("newton-cholesky", "newton-cd-gram")
+                results = [self._minimise(point if exact else self._ahead(objective, point, slice(None)))]
             for result in results:
+                self.passed = [*self.passed[-1:], (sum(strengths[done]), result.point.theta)]
                 self.point, done = result.point, done + 1
-                yield result if self.method in self.steps else self._diagnosed(result)
+                yield result if self.method in self.steps or not objective.smooth else self._diagnosed(result)
 
     def _penalise(self, l1: float, l2: float) -> None:
         objective = self.objective
@@ -111,6 +115,18 @@ class Fitter:
             return self._through_row_space(objective.start())
         return objective.start(self.theta)
 
+    def _ahead(self, objective: Objective, point: Point, kept: Array | slice) -> Point:
+        """A path is nearly straight in the logarithm of the penalty, until a coefficient gets to 0."""
+        if not self.on_path or len(self.passed) < 2:
+            return point
+        (before, old), (last, new), now = *self.passed, sum(objective.strengths)
+        if not before > last > now > 0:
+            return point
+        theta = new[kept] + min(np.log(now / last) / np.log(last / before), 2) * (new[kept] - old[kept])
+        theta[(theta * new[kept] <= 0) & (objective.l1 > 0)] = 0
+        guess = objective.at(np.clip(theta, objective.lower, objective.upper))
+        return guess if guess.value < point.value else point
+
     def _minimise(self, point: Point) -> Result:
         if self.method in ("sag", "saga"):
             return average_gradient(self.objective, point, self.limits, unbiased=self.method == "saga")
@@ -121,7 +137,7 @@ class Fitter:
     def _diagnosed(self, result: Result) -> Result:
         """Most methods slow to a halt in a loss's tail, and only Newton steps show that it has no end."""
         objective, (point, status) = self.objective, result
-        if not objective.smooth or status.diverging or not objective.has_unpenalised:
+        if status.diverging or not objective.has_unpenalised:
             return result
         curvatures = objective.mean_curvatures(point)
         typical = max(curvatures.max() / objective.weights.max(), objective.loss.classifies)
@@ -142,22 +158,24 @@ class Fitter:
     def _on_working_sets(self, point: Point, strengths: list[Strength]) -> Iterator[Result]:
         """Solve a batch of penalties on the columns that are pulled hardest, and check them all in one pass over X."""
         objective, (p, k), limits = self.objective, point.theta[:-1].shape, self.limits
-        sides, inside = sides_of(objective.unit_terms[:, :-1]), np.zeros(p, bool)
+        sides, inside = sides_of(objective.unit_terms[:, :-1])[[1, 0, 2]], np.zeros(p, bool)  # slopes pull backwards
 
         def measure(points: list[Point], batch: list[Strength]) -> tuple[Array, Array]:
-            slopes = points[0].rows.slopes if len(points) == 1 else np.hstack([point.rows.slopes for point in points])
-            noise = 1e-13 * np.sqrt(inner(slopes, slopes) / len(points) / objective.weights.max())
-            correlations = objective.design.correlate(-slopes, weighted=False)[:, :, None]
+            slopes = np.array([point.rows.slopes for point in points]).transpose(1, 0, 2).reshape(len(objective.y), -1)
+            noise = 1e-13 * np.sqrt(inner(points[0].rows.slopes, points[0].rows.slopes) / objective.weights.max())
+            correlations = objective.design.correlate(slopes, weighted=False)[:, :, None]
             pressure, worst = _backend.screen.pressure(
                 correlations, sides, np.array(batch)[:, 0].repeat(k), inside, noise
             )
             return pressure, worst.reshape(-1, k).max(1)
 
         pressure, done, spent, retries = measure([point], strengths[:1])[0], 0, 0, 0
-        length = widest = max(BATCH // k, 1)
+        inside[:] = point.theta[:-1].any(1)
+        length = widest = max(min(BATCH if k == 1 else 1, 2**22 // len(objective.y)), 1)
         while done < len(strengths):
             # After many retries every member stays, or columns could take turns for ever.
-            inside = point.theta[:-1].any(1) | (inside & ((pressure > NEARER) | (retries > 20)))
+            members = np.flatnonzero(inside)
+            inside[members] = point.theta[members].any(1) | (pressure[members] > NEARER) | (retries > 20)
             pressure[inside], size, shrunk = 0, int(inside.sum()), strengths[done][0] > 0
             room = max(min(100, p // 6 + 1), p // 80, 3 * size // 2) if shrunk else p
             advancing = done > 0 and not retries
@@ -173,12 +191,14 @@ class Fitter:
             results = self._on_columns(np.flatnonzero(inside), point, batch, left, rough)
             pressure, worst = measure([result.point for result in results], batch)
             retries += 1
-            for (point, status), complete in zip(results, (worst <= 1 + limits.tol / 10) & (not rough), strict=True):
+            for result, complete in zip(results, ((worst <= 1 + limits.tol / 10) & (not rough)).tolist(), strict=True):
+                point, status = result
                 spent += status.n_iter
                 if not complete and spent < limits.max_iter:
                     length = max(length // 2, min(widest, 4)) if retries > 1 else length
                     break
-                yield Result(point, Status(spent, status.converged and complete, status.diverging))
+                plain = complete and spent == status.n_iter
+                yield result if plain else Result(point, Status(spent, status.converged and complete, status.diverging))
                 done, spent, retries = done + 1, 0, 0
             else:
                 length = min(2 * length, widest)
@@ -194,21 +214,22 @@ class Fitter:
         self, columns: Array, point: Point, batch: list[Strength], limits: Limits, rough: bool
     ) -> list[Result]:
         objective, kept = self.objective, np.append(columns, -1)
-        objective.penalise(*batch[0])
         if len(kept) == len(point.theta) and (self.method == "newton-cd-gram" or self._outgrown(len(columns))):
             self.method = "newton-cd-gram"
             return minimise_each(objective, self.gram_descent, point, batch, limits)
-        part, start = objective.on(objective.design.take(columns), columns), point._replace(theta=point.theta[kept])
-        on_gram = self.method == "newton-cd-gram"
+        part, on_gram = objective.on(objective.design.take(columns), columns), self.method == "newton-cd-gram"
         if self.solver == "auto":
-            on_gram = self._choose(part) in ("newton-cd-gram", "newton-cholesky") and not (
-                rough and part.loss.outputs == 1
-            )
-        if self.solver != "newton-cd" and small.suits(part):
-            results = small.Model(part).follow(start.theta, batch, limits)
-        else:
-            results = minimise_each(part, GramDescentStep() if on_gram else DescentStep(), start, batch, limits)
-        thetas = np.zeros((len(results), *point.theta.shape))
+            sweeps = (rough and part.loss.outputs == 1) or (part.design.X.sparse and self.on_path)
+            on_gram = not sweeps and self._choose(part) in ("newton-cd-gram", "newton-cholesky")
+        if self.solver != "newton-cd" and compiled.is_small(part):
+            return compiled.follow(compiled.on_hessian(part), point.theta, batch, limits, kept)
+        if not on_gram and compiled.suits(part):
+            return compiled.follow(compiled.on_columns(part), point.theta, batch, limits, kept)
+        step: Step = GramDescentStep() if on_gram else DescentStep(part, limits.tol)
+        part.penalise(*batch[0])
+        start = self._ahead(part, part.revalued(point._replace(theta=point.theta[kept])), kept)
+        results = minimise_each(part, step, start, batch, limits)
+        thetas = np.zeros((len(results), *point.theta.shape[::-1])).transpose(0, 2, 1)  # as `coef_` will lie
         thetas[:, kept] = [result.point.theta for result in results]
         return [
             Result(Point(theta, *found[1:]), status) for theta, (found, status) in zip(thetas, results, strict=True)

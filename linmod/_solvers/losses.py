@@ -38,6 +38,9 @@ class Loss(NamedTuple):
         slopes, curvatures = np.empty_like(Z), np.empty_like(Z)
         threads = 1 if self.name == "huber" else threads_for(12 * Z.size)  # its scale ties the rows together
         arguments = self, y, weights, Z, slopes, curvatures
+        if threads == 1:
+            value, size, scale = _backend.losses.evaluate(*arguments, 0, len(y))
+            return Evaluation(value, size, slopes, curvatures, scale)
         parts = parallel(lambda rows: _backend.losses.evaluate(*arguments, *rows), spans(len(y), threads), threads)
         value, size, scale = map(sum, zip(*parts, strict=True))
         return Evaluation(value, size, slopes, curvatures, scale)

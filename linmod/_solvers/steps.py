@@ -2,13 +2,13 @@
 
 from collections.abc import Callable
 from itertools import combinations
+from typing import Any
 
 import numpy as np
 
 from linmod import _backend
 from linmod._core.memory import check_room
 from linmod._core.typing import Array
-from linmod._design.design import Design, apply
 from linmod._design.moments import bordered_gram
 from linmod._matrix import Matrix
 from linmod._solvers.conjugate import conjugate_gradients
@@ -188,51 +188,21 @@ class GramDescentStep(HessianStep):
         return direction
 
 
+def sweeper_for(objective: Objective) -> Any:
+    X, terms = objective.design.X, objective.unit_terms[:, :-1].copy()
+    weights, centres = np.empty(X.shape[0]), np.empty(X.shape[1])
+    solver = _backend.cd.Solver(X.minus(centres), terms, 1, Stopping(0, 500), weights=weights)
+    return _backend.sweeper.Sweeper(objective, solver, centres, weights, terms)
+
+
 class DescentStep:
     """Proximal Newton on the columns themselves. For each output in turn, the model is weighted least squares."""
 
+    def __init__(self, objective: Objective, tol: float) -> None:
+        self.sweeper, self.negligible = sweeper_for(objective), 0.03 * min(tol, 0.01) ** 3
+
     def __call__(self, objective: Objective, point: Point, gradient: Array, last_gain: float) -> Array:
-        k, chances = point.theta.shape[1], point.rows.curvatures
-        curvatures = chances if k == 1 else objective.weights[:, None] * chances * (1 - chances)
-        curvatures = np.maximum(curvatures.T, 1e-10 * objective.weights * (curvatures.max() / objective.weights.max()))
-        designs = [objective.design.reweighted(np.ascontiguousarray(row), objective.intercept) for row in curvatures]
-        theta, slopes, first = point.theta.copy(), point.rows.slopes.copy(), 0.0
-        predictor = point.predictor if objective.offset is None else point.predictor - objective.offset[:, None]
-        if k == 1:
-            theta[:, 0] = _descend(
-                objective, designs[0], theta[:, 0], predictor[:, 0], slopes[:, 0], _accuracy(last_gain)
-            )
-            return theta - point.theta
-        predictor, mean_change = predictor.copy(), np.zeros(len(slopes))
-        for _ in range(30):
-            gain = 0.0
-            for c, design in enumerate(designs):
-                moved = predictor[:, c] - point.predictor[:, c]
-                slope = slopes[:, c] + objective.weights * chances[:, c] * (moved - mean_change)
-                step = _descend(objective, design, theta[:, c], predictor[:, c], slope, 1e-2) - theta[:, c]
-                used = np.flatnonzero(step[:-1])
-                change = apply(objective.design.X.pick(used), step[used, None])[:, 0] + step[-1]
-                theta[:, c] += step
-                predictor[:, c] += change
-                mean_change += chances[:, c] * change
-                gain += inner(curvatures[c] * change, change)
-            first = first or gain
-            if gain <= max(_accuracy(last_gain), 1e-3) * first:
-                break
-        return theta - point.theta
-
-
-def _descend(
-    objective: Objective, design: Design, theta: Array, predictor: Array, slopes: Array, rough: float
-) -> Array:
-    """Improve one output's parameters on the model with these slopes and the design's weights as curvatures."""
-    assert design.weights is not None
-    target, terms = design.weights * predictor - slopes, objective.terms[:, :-1].copy()
-    level = target.sum() / design.total_weight if objective.intercept else 0.0
-    target -= level * design.weights
-    terms[SQUARES] = design.squares * objective.free[:-1]
-    solver = _backend.cd.Solver(
-        design.X, terms, 1, Stopping(0, 500, rough=rough), weights=design.weights, total_weight=design.total_weight
-    )
-    coef = solver.follow(target[None], 0, *_AS_GIVEN, theta[:-1, None].copy())[0][0, :, 0]
-    return np.append(coef, level - inner(design.centre - objective.design.centre, coef))
+        wanted = 1.0 * ((point.theta != 0) | (np.abs(gradient) >= 0.95 * objective.l1))
+        theta, *others = (A.T.copy() for A in (point.theta, wanted, point.rows.slopes, point.rows.curvatures))
+        self.sweeper.cycle(theta, *others, *objective.strengths, _accuracy(last_gain), self.negligible * point.value)
+        return theta.T - point.theta
