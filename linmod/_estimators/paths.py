@@ -85,11 +85,17 @@ class _Path(Estimator):
         return fitted
 
     def _on_track(self, track: Track, data: Data, **params: Any) -> Fitted:
+        return {"path_": self._follow(track, data, self._grid(track, data))}
+
+    def _grid(self, track: Track, data: Data) -> Array:
         if isinstance(self.alphas, Integral):
             alphas = track.grid(int(self.alphas), self.eps or (0.01 if data.X.shape[0] < data.X.shape[1] else 1e-4))
         else:
             alphas = np.sort(as_sequence(self.alphas, "alphas"))[::-1].copy()
         track.settle(alphas)
+        return alphas
+
+    def _follow(self, track: Track, data: Data, alphas: Array) -> PenaltyPath:
         figures: list[tuple[Any, Any, float]] = []
         with progress(len(alphas), "alpha", self.verbose) as advance:
             for i, (fitted, deviance) in enumerate(track.follow(alphas)):
@@ -107,11 +113,7 @@ class _Path(Estimator):
             raise ValueError(f"max_nonzero={self.max_nonzero} leaves no path: the largest alpha uses {used} features.")
         (intercepts, counts, deviances), null = map(np.array, zip(*figures, strict=True)), track.null_deviance()
         explained, end = 1 - np.maximum(deviances, 0) / null if null > 0 else 0 * deviances, len(figures)
-        return {
-            "path_": PenaltyPath(
-                alphas[:end], coefs[:end], intercepts, counts, explained, data.names, fitted.get("classes_")
-            )
-        }
+        return PenaltyPath(alphas[:end], coefs[:end], intercepts, counts, explained, data.names, fitted.get("classes_"))
 
 
 def fit_path(
@@ -167,17 +169,22 @@ class PathCV(_Path):
     def _on_track(self, track: Track, data: Data, **params: Any) -> Fitted:
         folds = make_folds(self.cv, data, self._estimator_type == "classifier" and data.y.ndim == 1, **params)
         scorer = None if self.scoring is None else make_scorer(self.scoring)
-        path = super()._on_track(track, data)["path_"]
+        alphas, paths = self._grid(track, data), []
+        if self.max_nonzero is not None:  # then it decides how far the folds go
+            alphas = (paths := [self._follow(track, data, alphas)])[0].alphas
 
-        def validate(i: int) -> Input:
+        def solve(i: int) -> Any:
+            if i == len(folds):
+                return self._follow(track, data, alphas)
             if scorer is None:
-                return track.losses(i, path.alphas)
-            test, stations = folds[i].test_data(data), track.on(folds[i]).follow(path.alphas)
+                return track.losses(i, alphas)
+            test, stations = folds[i].test_data(data), track.on(folds[i]).follow(alphas)
             return [-scorer(track.estimator._with(station.fitted), *test) for station in stations]
 
-        track.prepare(folds, len(path.alphas))
-        work = len(folds) * len(path.alphas) * track.work_per_alpha
-        losses = np.transpose(map_with_progress(validate, range(len(folds)), work, "fold", self.verbose))
+        track.prepare(folds, len(alphas))
+        jobs, work = range(len(folds) + (not paths)), len(folds) * len(alphas) * track.work_per_alpha
+        *curves, path = map_with_progress(solve, jobs, work, "fold", self.verbose) + paths
+        losses = np.transpose(curves)
         choice = choose(losses[None], path.alphas)
         best = choice.by(self.cv_rule)
         refit = track.estimator._refitted(data, float(path.alphas[best]), path.coefs[best], path.intercepts[best])

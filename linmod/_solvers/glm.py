@@ -160,10 +160,15 @@ class Fitter:
         objective, (p, k), limits = self.objective, point.theta[:-1].shape, self.limits
         sides, inside = sides_of(objective.unit_terms[:, :-1])[[1, 0, 2]], np.zeros(p, bool)  # slopes pull backwards
 
+        scratch = np.empty(
+            p * (k if k > 1 else min(len(strengths), BATCH))
+        )  # reused, since new pages cost as much as a pass
+
         def measure(points: list[Point], batch: list[Strength]) -> tuple[Array, Array]:
             slopes = np.array([point.rows.slopes for point in points]).transpose(1, 0, 2).reshape(len(objective.y), -1)
             noise = 1e-13 * np.sqrt(inner(points[0].rows.slopes, points[0].rows.slopes) / objective.weights.max())
-            correlations = objective.design.correlate(slopes, weighted=False)[:, :, None]
+            (correlations := scratch[: p * slopes.shape[1]].reshape(p, -1)).fill(0)
+            correlations = objective.design.correlate(slopes, weighted=False, onto=correlations)[:, :, None]
             pressure, worst = _backend.screen.pressure(
                 correlations, sides, np.array(batch)[:, 0].repeat(k), inside, noise
             )
