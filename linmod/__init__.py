@@ -14,6 +14,7 @@ _NAMES = {
     "_estimators.elastic_net": "ElasticNet Lasso MultiTaskElasticNet MultiTaskLasso",
     "_estimators.elastic_net_path": "ElasticNetCV LassoCV MultiTaskElasticNetCV MultiTaskLassoCV enet_path lasso_path",
     "_estimators.paths": "PathCV PenaltyPath fit_path",
+    "_estimators.batches": "fit_batches",
     "_summary": "Summary summary",
     "_estimators.lars": "Lars LarsCV LassoLars LassoLarsCV LassoLarsIC lars_path lars_path_gram",
     "_estimators.omp": "OrthogonalMatchingPursuit OrthogonalMatchingPursuitCV orthogonal_mp orthogonal_mp_gram",

@@ -30,7 +30,8 @@ cdef class Sweeper(ColumnStep):
     def __init__(self, objective, ModelSolver solver, centres, weights, terms):
         self.objective, self.solver, self.X = objective, solver, (<Matrix?> objective.design.X).lines
         self.n, self.p, self.arrays = len(weights), len(centres), (centres, weights, terms, empty(len(weights)))
-        self.weights, self.unit_terms = doubles(objective.weights, self.n), doubles(objective.unit_terms, 5 * self.p + 5)
+        self.weights = doubles(objective.weights, self.n)
+        self.unit_terms = doubles(objective.unit_terms, 5 * (self.p + 1))
         self.centres, self.curvatures = doubles(centres, self.p), doubles(weights, self.n)
         self.squares, self.residual = doubles(terms, 5 * self.p), doubles(self.arrays[3], self.n)
 

@@ -35,6 +35,12 @@ def test_examples_with_pictures(name, shows, tmp_path):
     assert (tmp_path / f"{name}.png").stat().st_size > 0
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="needs Linux's memory cap")
+def test_parquet_example(tmp_path):
+    shown = output_of(ROOT / "examples/larger_than_memory.py", "--cap=16000", "--times=0.004", folder=tmp_path)
+    assert re.search(r"Ridge\(\): passes 1, .* within 0\.0.*\nLogistic.* within 0\.0", shown)
+
+
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_code_in_the_docs(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)

@@ -9,7 +9,7 @@ import numpy as np
 
 from linmod._brief import changed
 from linmod._core import threads
-from linmod._core.inputs import as_matrix, as_targets, as_weights, check_finite
+from linmod._core.inputs import as_matrix, as_targets, as_weights, check_finite, is_dask
 from linmod._core.params import NJobs, Rule
 from linmod._core.sklearn_protocol import SklearnProtocol
 from linmod._core.typing import Array, Fitted, Input
@@ -114,9 +114,19 @@ class Estimator(Declared):
         return Data(X, y, weights, names, getattr(self, "fit_intercept", False))
 
     def _checked_fit(self, X: Input, y: Input, sample_weight: Input = None, **options: Any) -> Self:
+        if type(X) is not np.ndarray and is_dask(X):
+            return self._fit_on_dask(X, y, sample_weight, **options)
         checked, data = self._checked(), self._checked_data(X, y, sample_weight)
         with threads.using(checked.n_jobs):
             return self._adopt(checked._fit(data, **options), data)
+
+    def _fit_on_dask(self, X: Input, y: Input, sample_weight: Input, **options: Any) -> Self:
+        from linmod._core.dask import Blocks
+        from linmod._estimators.batches import fit_source  # the one import against the layers: it knows all families
+
+        if given := [name for name, value in options.items() if value is not None]:
+            raise TypeError(f"fit takes no {given[0]} when X is a Dask collection.")
+        return fit_source(self, lambda settings: Blocks(settings, X, y, sample_weight))
 
     def _adopt(self, fitted: Fitted, data: Data) -> Self:
         """Replace the attributes of the last fit."""

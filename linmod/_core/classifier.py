@@ -6,10 +6,11 @@ import numpy as np
 
 from linmod import _backend
 from linmod._core.base import Data
-from linmod._core.inputs import as_weights, check_finite, check_length, is_sparse
+from linmod._core.inputs import as_weights, check_finite, check_length, is_dask, is_sparse, refuse_dask
 from linmod._core.linear import LinearModel, as_vector
 from linmod._core.metrics import accuracy
 from linmod._core.params import DICT, NONE, number, one_of
+from linmod._core.prediction import predict_rows
 from linmod._core.typing import Array, Input
 
 ClassWeight = Annotated[
@@ -65,6 +66,7 @@ def with_class_weights(class_weight: Any, labels: Labels, weights: Array | None)
 
 
 def as_labels(y: Input, n_samples: int) -> Array:
+    refuse_dask(y, "y")
     check_length(y := None if y is None else y.toarray() if is_sparse(y) else np.asarray(y), n_samples)
     assert y is not None
     if y.dtype.kind == "O":
@@ -126,11 +128,15 @@ class Classifier(LinearModel):
         """Return the class with the highest score."""
         if self.__dict__.get("_multilabel"):
             return (self._predict(X, "identity") > 0).astype(int)
-        numbers = self._predict(X, "class")
+        if (numbers := predict_rows(self.__dict__, X, "class")) is None:
+            if is_dask(X):
+                return self._lazily("predict", X)
+            numbers = self._predict(X, "class")
         return self.classes_[numbers]
 
     def score(self, X: Input, y: Input, sample_weight: Input = None) -> float:
         """Return the share of rows that are classified correctly."""
+        refuse_dask(X, "X")
         predicted = self.predict(X)
         return accuracy(as_labels(y, len(predicted)), predicted, as_weights(sample_weight, len(predicted)))
 

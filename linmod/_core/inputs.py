@@ -23,6 +23,18 @@ def is_sparse(X: Input) -> bool:
     return sparse is not None and sparse.issparse(X)
 
 
+def is_dask(X: Input) -> bool:
+    return type(X).__module__.startswith("dask.")
+
+
+def refuse_dask(values: Input, name: str) -> None:
+    if is_dask(values):
+        raise TypeError(
+            f"{name} is a Dask collection, which only `fit` (with a Dask X) and prediction take. "
+            f"To gather it in this process, pass {name}.compute()."
+        )
+
+
 def as_matrix(X: Input, name: str = "X") -> tuple[Matrix, Array | None]:
     """Return X in float32 or float64, and its column names if it has them."""
     names = None
@@ -52,6 +64,7 @@ def as_floats(values: Input, name: str, keep_single: bool = False) -> Array:
     if values is None:
         raise ValueError(f"Expected array-like (array or non-string sequence), got None for {name}.")
     if type(values) is not np.ndarray:
+        refuse_dask(values, name)
         if isinstance(values, np.ma.MaskedArray) and values.mask.any():
             _reject(name, "a masked value", np.argwhere(values.mask)[0])
         try:
@@ -82,6 +95,7 @@ def _from_frame(X: Input, name: str) -> tuple[Input, Array | None]:
     """A frame of plain numbers converts itself. narwhals takes the rest column by column, to name any that is wrong."""
     import narwhals.stable.v2 as nw
 
+    refuse_dask(X, name)
     pandas, polars = nw.dependencies.is_pandas_dataframe(X), nw.dependencies.is_polars_dataframe(X)
     columns = X.columns.tolist() if pandas else X.columns if polars else nw.from_native(X, eager_only=True).columns
     strings = [issubclass(kind, str) for kind in set(map(type, columns))]

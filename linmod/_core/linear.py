@@ -7,7 +7,7 @@ import numpy as np
 
 from linmod._brief import intercepts
 from linmod._core.base import Data, Estimator
-from linmod._core.inputs import as_targets, as_weights
+from linmod._core.inputs import as_targets, as_weights, is_dask, refuse_dask
 from linmod._core.metrics import r2
 from linmod._core.params import FitIntercept
 from linmod._core.prediction import predict_checked, predict_polars_row, predict_rows
@@ -72,8 +72,15 @@ class LinearModel(Estimator):
 
     def _predict(self, X: Input, link: str) -> Array:
         if (result := predict_rows(self.__dict__, X, link)) is None:
+            if is_dask(X):
+                return self._lazily("_predict", X, link)
             result = predict_polars_row(self.__dict__, X, link)
         return self._predict_checked(self._checked_input(X), link) if result is None else result
+
+    def _lazily(self, method: str, X: Input, *arguments: Any) -> Any:
+        from linmod._core.dask import map_rows
+
+        return map_rows(self, method, X, *arguments)
 
     def _predict_checked(self, X: Matrix, link: str) -> Array:
         return predict_checked(X, self._linear_state(), link)
@@ -102,6 +109,7 @@ class Regressor(LinearModel):
 
     def score(self, X: Input, y: Input, sample_weight: Input = None) -> float:
         """Return R², averaged over the targets."""
+        refuse_dask(X, "X")
         predicted = self.predict(X)
         n = len(predicted)
         y, predicted = as_targets(y, n).reshape(n, -1), predicted.reshape(n, -1)

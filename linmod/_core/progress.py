@@ -7,14 +7,16 @@ from linmod._core.threads import Item, Result, parallel, threads_for
 
 
 @contextmanager
-def progress(total: float, unit: str, verbose: int) -> Iterator[Callable[[int], object]]:
+def progress(
+    total: float | None, unit: str, verbose: int, title: str | None = None
+) -> Iterator[Callable[[int], object]]:
     """Yield a function to call with the number of units just finished."""
     if not verbose:
         yield lambda count: None
         return
     from tqdm.auto import tqdm
 
-    with tqdm(total=total, unit=unit) as bar:
+    with tqdm(total=total, unit=unit, desc=title) as bar:
         yield bar.update
 
 

@@ -45,6 +45,16 @@ class Design:
             self.centre, self.X = np.zeros_like(origin), X
             self.squares += total * self.mean**2
 
+    @classmethod
+    def about(cls, X: Matrix, centre: Array, far: Array) -> Self:
+        """X less a known centre, for products only. Sparse X is copied if it has columns `far` from 0."""
+        design = object.__new__(cls)
+        if X.sparse and len(far):
+            X, centre = Matrix(shift_sparse(X.source, far, centre[far])), centre.copy()
+            centre[far] = 0
+        design.X, design.weights = stored_by(X, column=False).minus(centre), None
+        return design
+
     def take(self, columns: Array) -> Self:
         """A copy of some columns, stored by column."""
         other, X = copy.copy(self), stored_by(self.X, column=True) if self.X.sparse else self.X

@@ -1,6 +1,6 @@
 """Generalized linear models of counts and positive amounts."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from numbers import Integral
 from typing import Annotated, Any, ClassVar, Self
 
@@ -18,7 +18,7 @@ from linmod._estimators.penalised import Alpha, L1Ratio
 from linmod._solvers import losses
 from linmod._solvers.glm import Fitter, design_for
 from linmod._solvers.losses import Loss
-from linmod._solvers.objective import Objective, Result, Status
+from linmod._solvers.objective import Objective, Point, Result, Status
 from linmod.exceptions import ConvergenceWarning, _warn
 
 _COLUMN = NONE | integer(-(2**62)) | Kind("a column's name", lambda value: isinstance(value, str))
@@ -71,23 +71,32 @@ class _GLM(_Generalized, Regressor):
     def _l1_share(self) -> float:
         return self.l1_ratio
 
-    def _plan(self, data: Data, l1_ratio: float) -> Plan:
-        loss, y = self._loss(), np.ascontiguousarray(data.y)
+    def _fixed(self, data: Data) -> list[int]:
+        return [j for name in ("offset_feature", "exposure_feature") if (j := self._position(name, data)) is not None]
+
+    def _rows(self, data: Data, whole: bool = True) -> tuple[Array, Array | None, Array | None]:
+        """The targets, weights and offset, of the whole data or of a batch."""
+        loss, y, weights = self._loss(), np.ascontiguousarray(data.y), data.weights
         self._check_range(y, loss)
         shifted, exposed = self._position("offset_feature", data), self._position("exposure_feature", data)
         if exposed is not None and (loss.is_identity or exposed == shifted):
             raise ValueError("exposure_feature needs a log link, and a column other than offset_feature.")
         offset = None if shifted is None else column_of(data.X, shifted)
-        weights = data.weights
         if exposed is not None:
             exposure = exposure_of(data.X, exposed)
-            weights = self._exposed_weights(exposure, y, weights)
+            weights = self._exposed_weights(exposure, y, weights, whole)
             offset = np.log(np.where(exposure > 0, exposure, 1)) + (0 if offset is None else offset)
-        fixed = [j for j in (shifted, exposed) if j is not None]
-        penalty = self._penalty(data).excluding(fixed, data.X.shape[1])
+        return y, weights, offset
+
+    def _plan(self, data: Data, l1_ratio: float) -> Plan:
+        (y, weights, offset), loss, fixed = self._rows(data), self._loss(), self._fixed(data)
+        penalty, exposed = (
+            self._penalty(data).excluding(fixed, data.X.shape[1]),
+            self._position("exposure_feature", data),
+        )
         design = design_for(data.X, weights, self.fit_intercept, l1_ratio > 0)
         objective = Objective(design, y, loss, penalty, self.fit_intercept, offset)
-        return Plan(data, [objective], design.total_weight, fixed, {"_exposed": exposed, "_family": tuple(loss)})
+        return Plan(data, [objective], design.total_weight, fixed, {"_exposed": exposed, "_family": loss[:4]})
 
     def _attributes(self, plan: Plan, results: Sequence[Result]) -> Fitted:
         fitted = parameter_attributes(plan.data, plan.objectives[0].design.centre, results[0].point.theta, True)
@@ -108,13 +117,13 @@ class _GLM(_Generalized, Regressor):
             )
         return self._attributes(plan, [result]) | own
 
-    def _exposed_weights(self, exposure: Array, y: Array, weights: Array | None) -> Array | None:
+    def _exposed_weights(self, exposure: Array, y: Array, weights: Array | None, whole: bool = True) -> Array | None:
         """A row with no exposure says nothing, unless it is impossible."""
         if exposure.all():
             return weights
         weights = np.ones(len(y)) if weights is None else weights
         _first((exposure == 0) & (y != 0) & (weights > 0), "y must be 0 where the exposure is 0", y)
-        if not (weights := weights * (exposure > 0)).any():
+        if not (weights := weights * (exposure > 0)).any() and whole:
             raise ValueError("exposure_feature is 0 on every row that has weight.")
         return weights
 
@@ -197,21 +206,32 @@ class NegativeBinomialRegressor(_GLM):
         return losses.negative_binomial(0 if self.dispersion == "estimate" else self.dispersion)
 
     def _follow(self, plan: Plan, alphas: Array, l1_ratio: float) -> Iterator[tuple[Sequence[Result], Fitted]]:
-        """The dispersion is orthogonal to the coefficients, so fitting them in turn converges in a few rounds."""
         (fitter,), (objective,) = self._fitters(plan), plan.objectives
         loss, present = objective.loss, objective.weights > 0
+
+        def refit(loss: Loss, theta: Array) -> Result:
+            nonlocal fitter
+            (fitter := Fitter(objective.under(loss), self.solver, self._limits())).start_at(theta)
+            return fitter.fit(*strengths)
+
+        def estimate(point: Point) -> float:
+            return losses.dispersion_at(
+                objective.y[present], objective.weights[present], np.exp(point.predictor[present, 0])
+            )
+
         for strengths in plan.strengths(alphas, l1_ratio):
-            point, status = fitter.fit(*strengths)
-            n_iter, settled = status.n_iter, self.dispersion != "estimate" or status.diverging
-            while not settled and n_iter < self.max_iter:
-                means = np.exp(point.predictor[present, 0])
-                dispersion = losses.best_dispersion(objective.y[present], objective.weights[present], means)
-                settled = abs(dispersion - loss.parameter) <= max(self.tol / 100, 1e-9) * dispersion
-                loss = losses.negative_binomial(dispersion)
-                (fitter := Fitter(objective.under(loss), self.solver, self._limits())).start_at(point.theta)
-                point, status = fitter.fit(*strengths)
-                n_iter += status.n_iter
-            results = [
-                Result(point, Status(min(n_iter, self.max_iter), status.converged and settled, status.diverging))
-            ]
-            yield results, {"solver_": fitter.method, "dispersion_": float(loss.parameter), "_family": tuple(loss)}
+            result, loss = self._with_dispersion(fitter.fit(*strengths), loss, refit, estimate)
+            yield [result], {"solver_": fitter.method, "dispersion_": float(loss.parameter), "_family": loss[:4]}
+
+    def _with_dispersion(
+        self, result: Result, loss: Loss, refit: Callable[[Loss, Array], Result], estimate: Callable[[Point], float]
+    ) -> tuple[Result, Loss]:
+        """The dispersion is orthogonal to the coefficients, so fitting them in turn converges in a few rounds."""
+        point, status = result
+        n_iter, settled = status.n_iter, self.dispersion != "estimate" or status.diverging
+        while not settled and n_iter < self.max_iter:
+            dispersion = estimate(point)
+            settled = abs(dispersion - loss.parameter) <= max(self.tol / 100, 1e-9) * dispersion
+            point, status = refit(loss := losses.negative_binomial(dispersion), point.theta)
+            n_iter += status.n_iter
+        return Result(point, Status(min(n_iter, self.max_iter), status.converged and settled, status.diverging)), loss

@@ -218,7 +218,7 @@ class LassoLarsIC(_LarsPath):
         return self._checked_fit(X, y)
 
     def _fit(self, data: Data, **options: Any) -> Fitted:
-        n, p = data.X.shape
+        n, p = len(data.y) if data.weights is None else round(data.weights.sum()), data.X.shape[1]
         if self.noise_variance is None and n <= p + self.fit_intercept:
             raise ValueError(
                 f"You are using LassoLarsIC in the case where the number of samples is smaller than the number of "
@@ -244,7 +244,7 @@ class LassoLarsIC(_LarsPath):
 
     def _noise(self, data: Data, problem: Problem) -> float:
         coef, ranks, _ = stepwise.pursue_each(problem, stepwise.Pursuit(len(problem.squares)))
-        variance = squared_errors(data, problem, coef[:, :, None])[0] / (len(data.y) - ranks[0] - self.fit_intercept)
+        variance = squared_errors(data, problem, coef[:, :, None])[0] / (problem.weight - ranks[0] - self.fit_intercept)
         # An exact fit leaves only rounding, and the criterion must not divide by zero.
         return max(variance, 1e-28 * problem.yy[0], np.finfo(float).tiny)
 

@@ -13,7 +13,7 @@ import numpy as np
 from linmod import _backend
 from linmod._core.base import Data
 from linmod._core.classifier import Classifier, ClassWeight, Labels, Sparsifiable, with_class_weights
-from linmod._core.inputs import as_weights
+from linmod._core.inputs import as_weights, is_dask
 from linmod._core.metrics import Scoring, comparable, make_scorer
 from linmod._core.params import (
     ARRAY,
@@ -121,6 +121,8 @@ class _Logistic(_Generalized, Sparsifiable, Classifier):
 
     def predict_log_proba(self, X: Input) -> Array:
         """Return the logarithm of each class's probability. It is finite however small that is."""
+        if is_dask(X):
+            return self._lazily("predict_log_proba", X)
         return log_probabilities(self.decision_function(X), vars(self).get("_ovr", False))
 
     def predict_proba(self, X: Input) -> Array:

@@ -9,7 +9,7 @@ from linmod import _backend
 from linmod._core import threads
 from linmod._core.base import Data
 from linmod._core.classifier import Sparsifiable
-from linmod._core.inputs import as_floats, as_weights, check_finite
+from linmod._core.inputs import as_floats, as_matrix, as_weights, check_finite
 from linmod._core.params import BOOL, NONE, RandomState, Verbose, WarmStart, draw_seed, integer, number
 from linmod._core.prediction import predict_checked
 from linmod._core.progress import progress
@@ -236,16 +236,20 @@ class _Online(Sparsifiable):
                 "Lower eta0, or scale X and y."
             ) from None
 
-    def _partial_fit(self, X: Input, y: Input, sample_weight: Input, classes: Input = None) -> Self:
+    def _partial_fit(
+        self, X: Input, y: Input, sample_weight: Input, classes: Input = None, names: Array | None = None
+    ) -> Self:
+        """With `names`, X is an array whose columns have been checked against them."""
         checked, model = self._checked(), vars(self).get("_model")
         if getattr(self, "early_stopping", False):
             raise ValueError("early_stopping should be False with partial_fit")
         if model is None:
             data = self._checked_data(X, y, sample_weight)
+            data = data if names is None else data._replace(names=names)
         elif np.ndim(sample_weight) == 1 and not np.any(sample_weight):
             return self
         else:
-            X, names = self._checked_input(X), vars(self).get("feature_names_in_")
+            X, names = self._checked_input(X) if names is None else as_matrix(X)[0], vars(self).get("feature_names_in_")
             y, weights = self._targets(y, X.shape[0]), as_weights(sample_weight, X.shape[0])
             data = Data(X, y, weights, names, self.fit_intercept)
         task, rule, p = checked._task_of(data, classes, partial=True), checked._rule(), data.X.shape[1]

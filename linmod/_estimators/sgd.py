@@ -8,6 +8,7 @@ import numpy as np
 
 from linmod._core.base import Data, Declared
 from linmod._core.classifier import Classifier, ClassWeight, Labels, class_factors, encode
+from linmod._core.inputs import is_dask
 from linmod._core.linear import Regressor
 from linmod._core.metrics import r2
 from linmod._core.params import BOOL, INFINITY, NONE, Kind, RandomState, integer, number, one_of
@@ -231,6 +232,8 @@ class SGDClassifier(_SGD, _OnlineClassifier):
         return self._predict(X, _PROBABILITY_LINKS[self.loss])
 
     def _log_chances(self, X: Input) -> Array:
+        if is_dask(X):
+            return self._lazily("predict_log_proba", X)
         if self.loss == "log_loss":
             return log_probabilities(self.decision_function(X), one_vs_rest=True)
         with np.errstate(divide="ignore"):

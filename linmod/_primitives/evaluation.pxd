@@ -53,7 +53,7 @@ cdef inline void fill(
 
 cdef struct Loss:
     Kind kind
-    double parameter, least_scale
+    double parameter, least_scale, most_scale
 
 
 cdef struct Total:
@@ -65,7 +65,7 @@ cdef struct Total:
 cdef inline Loss loss_of(loss) except *:
     """From the solvers' `Loss`."""
     names = "squared", "logistic", "poisson", "gamma", "tweedie", "tweedie_identity", "negative_binomial", "huber"
-    return Loss(<Kind> <int> names.index(loss.name), loss.parameter, loss.least_scale)
+    return Loss(<Kind> <int> names.index(loss.name), loss.parameter, loss.least_scale, loss.most_scale)
 
 
 cdef inline Total evaluate_rows(
@@ -78,7 +78,7 @@ cdef inline Total evaluate_rows(
     cdef Py_ssize_t i, n, first = 0
     cdef double weight
     if loss.kind == HUBER:
-        return concomitant_huber(loss.parameter, loss.least_scale, count, y, weights, z, slopes, curvatures)
+        return concomitant_huber(loss, count, y, weights, z, slopes, curvatures)
     while first < count:
         n = min(<Py_ssize_t> CHUNK, count - first)
         fill(&chunk, loss.kind, loss.parameter, n, y + first, z + first)
@@ -94,8 +94,7 @@ cdef inline Total evaluate_rows(
 
 
 cdef inline Total concomitant_huber(
-    double epsilon, double least_scale, Py_ssize_t n, const double* y, const double* w, const double* z, double* r,
-    double* work,
+    Loss loss, Py_ssize_t n, const double* y, const double* w, const double* z, double* r, double* work
 ) noexcept nogil:
     """Half of Huber's loss with a concomitant scale (Owen, 2007), at its best scale.
 
@@ -104,10 +103,11 @@ cdef inline Total concomitant_huber(
     ends on it.
     """
     cdef Py_ssize_t i
+    cdef double epsilon = loss.parameter, least_scale = loss.least_scale
     cdef double scale, last, limit, inverse, clipped, total, inner, outer
     for i in range(n):
         r[i], work[i] = z[i] - y[i], 1
-    total, scale, last = dot(n, w, work), 1e150, INFINITY
+    total, scale, last = dot(n, w, work), loss.most_scale, INFINITY
     while least_scale < scale < last:
         last, limit = scale, epsilon * scale
         for i in range(n):

@@ -101,7 +101,7 @@ def bayesian_ridge(
 
 def relevance_determination(problem: LeastSquares, settings: Settings, threshold: float) -> Posterior:
     """Each weight has a precision of its own, and is dropped when that passes `threshold`."""
-    n, p = problem.X.shape
+    n, p = problem.targets.total_weight, problem.X.shape[1]
     if problem.tall:
         R, z, rest = problem.root.R, problem.root.z[:, 0], problem.root.rest[0]
     else:

@@ -79,7 +79,7 @@ class Fitter:
         """`fit` under each of a falling sequence of penalties."""
         objective, done, self.on_path = self.objective, 0, len(strengths) > 1
         while done < len(strengths):
-            self._penalise(*strengths[done])
+            self.penalise(*strengths[done])
             # A zero strength can change the method, so a batch stops short of it.
             batch = [pair for pair in strengths[done:] if pair != (0, 0)] or strengths[done:]
             results: Iterable[Result]
@@ -98,7 +98,7 @@ class Fitter:
                 self.point, done = result.point, done + 1
                 yield result if self.method in self.steps or not objective.smooth else self._diagnosed(result)
 
-    def _penalise(self, l1: float, l2: float) -> None:
+    def penalise(self, l1: float, l2: float) -> None:
         objective = self.objective
         objective.penalise(l1, l2)
         if self.solver in ("newton-cholesky", "newton-cg", "lbfgs", "sag") and objective.l1[objective.free].any():

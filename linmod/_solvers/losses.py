@@ -1,6 +1,7 @@
 """The losses of generalized linear models. They see targets and linear predictors, and never X."""
 
 import math
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -25,6 +26,7 @@ class Loss(NamedTuple):
     parameter: float = 0.0
     outputs: int = 1
     least_scale: float = 0.0  # for Huber's loss
+    most_scale: float = 1e150
 
     @property
     def is_identity(self) -> bool:
@@ -91,9 +93,8 @@ def negative_binomial(dispersion: float) -> Loss:
     return Loss("negative_binomial", dispersion) if dispersion > 1e-100 else Loss("poisson")
 
 
-def best_dispersion(y: Array, weights: Array, means: Array) -> float:
-    """The negative binomial's maximum-likelihood dispersion at these means: 0 if y is not overdispersed."""
-    excess = np.einsum("i,i", weights, (y - means) ** 2 - y) / np.einsum("i,i,i", weights, means, means)
+def dispersion_slope(y: Array, weights: Array, means: Array) -> Callable[[float], float]:
+    """A positive multiple of the slope of the negative binomial's log-likelihood, from the log of its dispersion."""
     values, places = np.unique(y, return_inverse=True)
     totals, digamma = np.bincount(places, weights), _backend.special.digamma
 
@@ -102,6 +103,16 @@ def best_dispersion(y: Array, weights: Array, means: Array) -> float:
         own = np.einsum("i,i", totals, digamma(values + size) - digamma(size))
         return np.einsum("i,i", weights, np.log1p(means / size) + (y - means) / (size + means)) - own
 
+    return slope
+
+
+def dispersion_at(y: Array, weights: Array, means: Array) -> float:
+    excess = np.einsum("i,i", weights, (y - means) ** 2 - y) / np.einsum("i,i,i", weights, means, means)
+    return best_dispersion(excess, dispersion_slope(y, weights, means), means.max())
+
+
+def best_dispersion(excess: float, slope: Callable[[float], float], largest_mean: float) -> float:
+    """The maximum-likelihood dispersion, from a moment estimate: 0 if y is not overdispersed."""
     if not excess > 0:
         return 0.0
     low = high = np.log(excess)
@@ -109,6 +120,6 @@ def best_dispersion(y: Array, weights: Array, means: Array) -> float:
         low, high = high, high + 1
     while slope(low) <= 0:
         low, high = low - 1, low
-        if np.exp(low) * means.max() < 1e-7:  # it would change no variance, and the slope is lost in rounding
+        if np.exp(low) * largest_mean < 1e-7:  # it would change no variance, and the slope is lost in rounding
             return 0.0
     return float(np.exp(high if high >= 30 else _backend.optimize.brentq(slope, low, high, xtol=1e-10)))

@@ -47,6 +47,13 @@ class Limits(NamedTuple):
     verbose: int = 0  # likewise
 
 
+def mean_curvatures(weights: Array, curvatures: Array) -> Array:
+    """One curvature for each row: for softmax, the mean over directions that sum to 0."""
+    if (k := curvatures.shape[1]) == 1:
+        return curvatures[:, 0]
+    return weights * np.maximum(1 - np.einsum("nk,nk->n", curvatures, curvatures), 1e-15) / (k - 1)
+
+
 def _column(row: int) -> Any:
     return property(lambda objective: objective.terms[row, :, None])
 
@@ -171,11 +178,7 @@ class Objective:
         return gradient
 
     def mean_curvatures(self, point: Point) -> Array:
-        """One curvature for each row: for softmax, the mean over directions that sum to 0."""
-        curvatures, k = point.rows.curvatures, self.loss.outputs
-        if k == 1:
-            return curvatures[:, 0]
-        return self.weights * np.maximum(1 - np.einsum("nk,nk->n", curvatures, curvatures), 1e-15) / (k - 1)
+        return mean_curvatures(self.weights, point.rows.curvatures)
 
     def diagonal(self, curvatures: Array) -> Array:
         """The Hessian's diagonal under these row weights, as a column; 1 where a parameter cannot move."""

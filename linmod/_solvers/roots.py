@@ -1,7 +1,7 @@
 """Square-root forms of a least-squares problem: |y - X w|² = |z - R w|² + rest, with R no taller than X is wide."""
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -56,9 +56,9 @@ def _dependence(T: Array) -> Array:
     return np.where(np.abs(weights) > 1e-13 * np.abs(weights).max(0, initial=0), weights, 0)
 
 
-def _tolerance(design: Design) -> float:
+def rank_tolerance(dtype: Any, p: int) -> float:
     """A column closer than this share of its uncentred norm to the others' span is in it."""
-    return max(float(np.finfo(design.X.source.dtype).eps), 32 * EPS * len(design.squares) ** 0.5)
+    return max(float(np.finfo(dtype).eps), 32 * EPS * p**0.5)
 
 
 def _raw_norms(design: Design) -> Array:
@@ -84,7 +84,7 @@ def root_by_cholesky(problem: GramProblem, design_of: Callable[[], Design], limi
         if null.shape[1] > 16:
             null = null @ np.random.default_rng(0).standard_normal((null.shape[1], 2))
         for vector in null.T:
-            allowed = _tolerance(design) * np.linalg.norm(vector * _raw_norms(design))
+            allowed = rank_tolerance(design.X.source.dtype, p) * np.linalg.norm(vector * _raw_norms(design))
             if design.weigh(design.apply(vector[:, None]) ** 2).sum() > allowed**2:
                 return None
     z = solve_upper(T[:, :rank], (problem.yx / scale).T[order[:rank]], transposed=True)
@@ -93,12 +93,17 @@ def root_by_cholesky(problem: GramProblem, design_of: Callable[[], Design], limi
 
 def root_by_qr(design: Design, targets: Design, centred: bool) -> Root:
     """The root by Householder reflections, and its rank by pivoting."""
-    p, scale = len(design.squares), _raw_norms(design)
-    rows = reduced_rows(design, targets, centred)
+    tolerance = rank_tolerance(design.X.source.dtype, len(design.squares))
+    return root_of_rows(reduced_rows(design, targets, centred), _raw_norms(design), tolerance)
+
+
+def root_of_rows(rows: Array, scale: Array, tolerance: float) -> Root:
+    """From a few rows [X Y]. `scale` has the norm of each column of X."""
+    p = len(scale)
     if not len(rows):
-        return _from_pivoted(np.empty((0, p)), np.arange(p), scale, rows[:, p:], np.zeros(len(targets.centre)))
+        return _from_pivoted(np.empty((0, p)), np.arange(p), scale, rows[:, p:], np.zeros(rows.shape[1] - p))
     Q, T, order = _backend.linalg.qr(rows[:, :p] / scale, mode="economic", pivoting=True, check_finite=False)
-    rank = int(np.count_nonzero(np.abs(T.diagonal()) > _tolerance(design)))
+    rank = int(np.count_nonzero(np.abs(T.diagonal()) > tolerance))
     z = Q[:, :rank].T @ rows[:, p:]
     return _from_pivoted(T[:rank], order, scale, z, ((rows[:, p:] - Q[:, :rank] @ z) ** 2).sum(0))
 

@@ -152,7 +152,7 @@ def train(
                 advance(1)
             if epochs.tol is None:
                 continue
-            value = -validate(part) if validate else outputs[:, LOSS] / (total or 1) + _penalty(part, rule, terms)
+            value = -validate(part) if validate else outputs[:, LOSS] / (total or 1) + penalty_of(part, rule, terms)
             stalled, best = np.where(value > best - epochs.tol, stalled + 1, 0), np.minimum(best, value)
             if (done := stalled >= epochs.patience).any():
                 slower = (rule.schedule == "adaptive") & (rule.eta0 * outputs[:, PACE] > 1e-6)
@@ -172,7 +172,7 @@ def train(
     return joined if len(parts) > 1 else parts[0], max(n_iters), all(stopped)
 
 
-def _penalty(state: State, rule: Rule, terms: Array | None) -> Array | float:
+def penalty_of(state: State, rule: Rule, terms: Array | None) -> Array | float:
     if not rule.l1 and not rule.l2:
         return 0.0
     coef, bias = state.parameters(averaged=False)

@@ -1,6 +1,7 @@
 """Four ways to minimise Newton's quadratic model. An instance may keep a Hessian from one call to the next."""
 
 from collections.abc import Callable
+from functools import partial
 from itertools import combinations
 from typing import Any
 
@@ -36,15 +37,15 @@ def _gram(objective: Objective, weights: Array, sample: bool) -> Array:
     return gram
 
 
-def _hessian(objective: Objective, point: Point, sample: bool = False) -> Array:
-    """That of the loss, for the parameters in their flattened order."""
-    (size, k), curvatures = point.theta.shape, point.rows.curvatures
+def hessian_from(gram: Callable[[Array], Array], weights: Array, curvatures: Array, size: int) -> Array:
+    """That of the loss, for the parameters in their flattened order. `gram` takes a weight for each row."""
+    k = curvatures.shape[1]
     check_room("The Hessian", (size * k,) * 2, 8)
     if k == 1:
-        return _gram(objective, curvatures[:, 0], sample)
+        return gram(curvatures[:, 0])
     hessian = np.zeros((size, k, size, k))
     for a, b in combinations(range(k), 2):
-        block = _gram(objective, objective.weights * curvatures[:, a] * curvatures[:, b], sample)
+        block = gram(weights * curvatures[:, a] * curvatures[:, b])
         hessian[:, a, :, b] = hessian[:, b, :, a] = -block
         hessian[:, a, :, a] += block
         hessian[:, b, :, b] += block
@@ -85,7 +86,7 @@ class HessianStep:
         """Use the Hessian of a problem whose solution is near."""
         self.hessian, self.gain, self.drift = hessian, 0.0, -NEAR_DRIFT
 
-    def _minimiser(self, objective: Objective, hessian: Array) -> Callable[[Point, Array, float], Array]:
+    def minimiser_for(self, objective: Objective, hessian: Array) -> Callable[[Point, Array, float], Array]:
         """From a point, the gradient and the last gain, to the direction."""
         raise NotImplementedError
 
@@ -99,13 +100,14 @@ class HessianStep:
         if self.hessian is not None:
             self.drift += self.gain**0.5
             if fresh:  # the penalty has changed
-                self.minimiser = self._minimiser(objective, self.hessian)
+                self.minimiser = self.minimiser_for(objective, self.hessian)
             found = direction()
             sample &= self.gain > FAR_GAIN
             if self.drift < (FAR_DRIFT if sample else NEAR_DRIFT) and (fresh or self.gain < FAST * last_gain):
                 return found
-        self.hessian, self.drift = _hessian(objective, point, sample), NEAR_DRIFT * sample
-        self.minimiser = self._minimiser(objective, self.hessian)
+        gram, self.drift = partial(_gram, objective, sample=sample), NEAR_DRIFT * sample
+        self.hessian = hessian_from(gram, objective.weights, point.rows.curvatures, len(point.theta))
+        self.minimiser = self.minimiser_for(objective, self.hessian)
         found = direction()
         if sample and self.gain < FAR_GAIN / 100:  # a sample must not decide that this is the end
             return self(objective, point, gradient, 0.0)
@@ -113,7 +115,7 @@ class HessianStep:
 
 
 class CholeskyStep(HessianStep):
-    def _minimiser(self, objective: Objective, hessian: Array) -> Callable[[Point, Array, float], Array]:
+    def minimiser_for(self, objective: Objective, hessian: Array) -> Callable[[Point, Array, float], Array]:
         solve = _inverse(objective, hessian)
         return lambda point, gradient, last_gain: solve(-gradient)
 
@@ -131,34 +133,44 @@ class ConjugateStep:
             if self.precondition is None or last_gain > 5 * FAR_GAIN:
                 return _inverse(objective, _gram(objective, curvatures, sample=True))
             return self.precondition
-        diagonal = objective.diagonal(curvatures)
-        # Leaning towards the penalty's own diagonal keeps the many rare columns' eigenvalues together.
-        inverse = objective.free[:, None] / (diagonal + 4 * objective.l2)
-        return lambda R: inverse * R
+        return diagonal_inverse(objective, objective.diagonal(curvatures))
 
     def __call__(self, objective: Objective, point: Point, gradient: Array, last_gain: float) -> Array:
-        shape, design, curvatures = gradient.shape, objective.design, point.rows.curvatures
-        self.precondition = precondition = self._renew(objective, point, last_gain)
-
-        def product(flat: Array) -> Array:
-            V = flat.reshape(shape)
-            if shape[1] == 1:
-                image = design.bordered_product(curvatures[:, 0], V) + objective.l2 * V
-            else:
-                rows = objective.loss.bend(objective.weights, curvatures, objective.apply(V))
-                image = objective.correlate(rows, V)
-            return image.reshape(-1, 1)
-
-        # Nash and Sofer's (1990) rule: stop when a step gains little, next to the mean gain of the steps so far.
-        forcing, total = 0.1 * min(max(last_gain, 1e-8) ** 0.25 * 3, 1), 0.0
-        steps = conjugate_gradients(
-            product, -gradient.reshape(-1, 1), lambda R: precondition(R.reshape(shape)).reshape(-1, 1)
+        design, curvatures, self.precondition = (
+            objective.design,
+            point.rows.curvatures,
+            self._renew(objective, point, last_gain),
         )
-        for i, (direction, _, fall) in enumerate(steps, 1):  # noqa: B007
-            total += fall[0]
-            if i * fall[0] <= forcing * total or i >= 1000:
-                break
-        return direction.reshape(shape)
+
+        def product(V: Array) -> Array:
+            if V.shape[1] == 1:
+                return design.bordered_product(curvatures[:, 0], V) + objective.l2 * V
+            return objective.correlate(objective.loss.bend(objective.weights, curvatures, objective.apply(V)), V)
+
+        return truncated_newton(product, gradient, self.precondition, last_gain)
+
+
+def diagonal_inverse(objective: Objective, diagonal: Array) -> Callable[[Array], Array]:
+    # Leaning towards the penalty's own diagonal keeps the many rare columns' eigenvalues together.
+    inverse = objective.free[:, None] / (diagonal + 4 * objective.l2)
+    return lambda R: inverse * R
+
+
+def truncated_newton(
+    product: Callable[[Array], Array], gradient: Array, precondition: Callable[[Array], Array], last_gain: float
+) -> Array:
+    """Nash and Sofer's (1990) rule: stop when a step gains little, next to the mean gain of the steps so far."""
+
+    def flat(function: Callable[[Array], Array]) -> Callable[[Array], Array]:
+        return lambda V: function(V.reshape(gradient.shape)).reshape(-1, 1)
+
+    forcing, total = 0.1 * min(max(last_gain, 1e-8) ** 0.25 * 3, 1), 0.0
+    steps = conjugate_gradients(flat(product), -gradient.reshape(-1, 1), flat(precondition))
+    for i, (direction, _, fall) in enumerate(steps, 1):  # noqa: B007
+        total += fall[0]
+        if i * fall[0] <= forcing * total or i >= 1000:
+            break
+    return direction.reshape(gradient.shape)
 
 
 def _accuracy(last_gain: float) -> float:
@@ -169,7 +181,7 @@ def _accuracy(last_gain: float) -> float:
 class GramDescentStep(HessianStep):
     """Proximal Newton: the elastic net's kernel on the Hessian, with the intercept as an unpenalised coordinate."""
 
-    def _minimiser(self, objective: Objective, hessian: Array) -> Callable[[Point, Array, float], Array]:
+    def minimiser_for(self, objective: Objective, hessian: Array) -> Callable[[Point, Array, float], Array]:
         k, factor = objective.loss.outputs, _backend.cd.Factor()
         terms, allowance = objective.terms.repeat(k, 1), FREE_WORK + len(hessian) ** 3 / 4
         terms[SQUARES] = hessian.diagonal() * objective.free.repeat(k)
