@@ -27,8 +27,9 @@ class Labels(NamedTuple):
 
 
 def encode(y: Array) -> Labels:
-    if y.dtype.kind in "biu" and 0 <= y.min() <= y.max() < 1024:  # counting is much faster than sorting
-        codes = y.astype(np.intp, copy=False)
+    small = y.dtype.kind in "biuf" and 0 <= y.min() <= y.max() < 1024
+    if small and ((codes := y.astype(np.intp, copy=False)) is y or y.dtype.kind != "f" or (codes == y).all()):
+        # Counting is much faster than sorting.
         (classes,) = (counts := np.bincount(codes)).nonzero()
         return Labels(
             classes.astype(y.dtype), codes if len(classes) == len(counts) else ((counts > 0).cumsum() - 1)[codes]

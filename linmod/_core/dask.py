@@ -15,7 +15,7 @@ from linmod._core.inputs import is_dask
 from linmod._core.sources import Seen, Source, join, visit
 from linmod._core.typing import Array, Input
 
-FAN_IN = 4
+FAN_IN = 8
 
 
 def _by_rows(X: Any) -> Any:

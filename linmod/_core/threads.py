@@ -153,8 +153,10 @@ def parallel(function: Callable[[Item], Result], items: Sequence[Item], threads:
         finally:
             _scope.threads, _scope.cancelled = outer
 
-    helpers = [_pool().submit(work) for _ in range(threads - 1)]
+    helpers = []
     try:
+        for _ in range(threads - 1):
+            helpers.append(_start(work))
         work()
         for helper in helpers:
             helper.cancel() or helper.result()
@@ -167,12 +169,15 @@ def parallel(function: Callable[[Item], Result], items: Sequence[Item], threads:
     return results
 
 
-def _pool() -> Any:
+def _start(work: Callable[[], None]) -> Any:
     if _shared.pool is None:
         from concurrent.futures import ThreadPoolExecutor
 
         _shared.pool = ThreadPoolExecutor(max(_cores(), 32), "linmod")
-    return _shared.pool
+    try:
+        return _shared.pool.submit(work)
+    except RuntimeError as error:
+        raise MemoryError(f"linmod could not start a thread ({error}). With n_jobs=1 it needs none.") from error
 
 
 def spans(size: int, parts: int) -> list[tuple[int, int]]:

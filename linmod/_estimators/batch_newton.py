@@ -12,6 +12,7 @@ from linmod._core.linear import linear_attributes
 from linmod._core.sources import Source
 from linmod._core.typing import Array, Fitted
 from linmod._design.design import Design
+from linmod._design.moments import Moments
 from linmod._estimators.batch_moments import TooWideError, all_classes
 from linmod._estimators.generalized import previous_parameters
 from linmod._estimators.glm import _GLM
@@ -21,7 +22,7 @@ from linmod._solvers.losses import Loss
 from linmod._solvers.objective import Limits, Objective, Result
 from linmod._solvers.online import Spread
 from linmod._solvers.penalty import Penalty
-from linmod._solvers.remote import RemoteSearch
+from linmod._solvers.remote import RemoteSearch, local_model, start_from
 from linmod.exceptions import ConvergenceWarning, _warn
 
 _SOLVERS = "auto", "newton-cholesky", "newton-cd-gram", "newton-cg"
@@ -32,11 +33,24 @@ class _Survey(NamedTuple):
 
     spreads: dict[Any, Spread]
     classes: Array | None
+    model: Moments | None = None  # a `local_model`
 
     @staticmethod
-    def of(estimator: Any, limit: int | None, data: Data) -> "_Survey":
-        if limit is not None:
+    def with_start(estimator: Any, limit: int, needs_hessian: bool, data: Data) -> "_Survey":
+        if needs_hessian:
             TooWideError.check(type(estimator).__name__, data.X.shape[1], limit)
+        survey = _Survey.of(estimator, data)
+        if data.X.shape[1] > limit:
+            return survey
+        if isinstance(estimator, _GLM):
+            return survey._replace(model=local_model(data.X, *estimator._rows(data, False), estimator._loss()))
+        if survey.classes is None or len(survey.classes) != 2 or estimator.class_weight is not None:
+            return survey
+        y = 1.0 * (data.y == survey.classes[1])
+        return survey._replace(model=local_model(data.X, y, data.weights, None, Loss("logistic")))
+
+    @staticmethod
+    def of(estimator: Any, data: Data) -> "_Survey":
         if estimator._estimator_type != "classifier":
             weights = estimator._rows(data, False)[1] if isinstance(estimator, _GLM) else data.weights
             return _Survey({None: spread} if (spread := _spread(data.X, data.Y, weights)) else {}, None)
@@ -63,7 +77,8 @@ class _Survey(NamedTuple):
         classes = (
             None if first.classes is None or second.classes is None else all_classes(first.classes, second.classes)
         )
-        return _Survey(first.spreads | merged, classes)
+        model = first.model.merge(second.model) if first.model and second.model else first.model or second.model
+        return _Survey(first.spreads | merged, classes, model)
 
     def stand_in(self, template: Data, constant: list[int]) -> Data:
         """Two rows for each class, which have its weight, means and variances, but for some `constant` columns."""
@@ -87,11 +102,15 @@ def _spread(X: Matrix, Y: Array | None, weights: Array | None) -> Spread | None:
 
 
 def _read_labels(classes: Array, targets: Array, factors: Array | None, data: Data) -> tuple[Array, Array | None, None]:
-    codes = np.searchsorted(classes, data.y).clip(max=len(classes) - 1)
-    if (strays := classes[codes] != data.y).any():
-        raise ValueError(f"y has {data.y[strays.argmax()]} at row {strays.argmax()}, which the first pass did not.")
-    weights = data.weights if factors is None else factors[codes] * (1 if data.weights is None else data.weights)
-    return targets[codes], weights, None
+    present, codes = encode(data.y)
+    places = np.searchsorted(classes, present).clip(max=len(classes) - 1)
+    if (strays := classes[places] != present).any():
+        row = strays[codes].argmax()
+        raise ValueError(f"y has {data.y[row]} at row {row}, which the first pass did not.")
+    weights = (
+        data.weights if factors is None else factors[places][codes] * (1 if data.weights is None else data.weights)
+    )
+    return targets[places][codes], weights, None
 
 
 def _read_target(target: int, level: float, data: Data) -> tuple[Array, Array | None, None]:
@@ -113,7 +132,7 @@ def fit_by_newton(estimator: Any, source: Source, limit: int) -> Fitted:
     name, solver = type(estimator).__name__, getattr(estimator, "solver", "auto")
     if not hasattr(estimator, "_plan"):
         return _fit_residuals(
-            estimator, source, source.reduce(partial(_Survey.of, source.estimator, None), _Survey.merge), limit
+            estimator, source, source.reduce(partial(_Survey.of, source.estimator), _Survey.merge), limit
         )
     if solver not in _SOLVERS:
         raise ValueError(
@@ -123,7 +142,7 @@ def fit_by_newton(estimator: Any, source: Source, limit: int) -> Fitted:
     alpha = estimator.alpha if glm else estimator._alpha()
     bounded = estimator.positive or estimator.lower_bounds is not None or estimator.upper_bounds is not None
     needs_hessian = bool(alpha * l1_ratio) or bounded or solver in ("newton-cholesky", "newton-cd-gram")
-    survey = source.reduce(partial(_Survey.of, source.estimator, limit if needs_hessian else None), _Survey.merge)
+    survey = source.reduce(partial(_Survey.with_start, source.estimator, limit, needs_hessian), _Survey.merge)
     template = source.template()
     data = survey.stand_in(template, [*estimator._fixed(template), -1] if glm else [])
     plan, results = estimator._plan(data, 0.0)._replace(data=template), []
@@ -137,6 +156,8 @@ def fit_by_newton(estimator: Any, source: Source, limit: int) -> Fitted:
         if whole := side <= limit and solver != "newton-cg":
             own["solver_"] = "newton-cholesky" if objective.smooth else "newton-cd-gram"
         reader = partial(_read_glm, source.estimator) if glm else _label_reader(estimator, data, objective)
+        if theta is None and survey.model and (survey.classes is None or len(survey.classes) == 2):
+            theta = start_from(survey.model, objective)
         search = RemoteSearch(source, reader, objective, whole)
         result = search.minimise(theta, estimator._limits())
         if hasattr(estimator, "dispersion"):

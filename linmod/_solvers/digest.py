@@ -64,7 +64,10 @@ class Digest(NamedTuple):
 
 
 def _stacked(root: Root) -> Array:
-    return np.block([[root.R, root.z], [np.zeros((len(root.rest), root.R.shape[1])), np.diag(np.sqrt(root.rest))]])
+    (rank, p), k = root.R.shape, len(root.rest)
+    rows = np.zeros((rank + k, p + k))
+    rows[:rank, :p], rows[:rank, p:], rows[rank:, p:] = root.R, root.z, np.diag(np.sqrt(root.rest))
+    return rows
 
 
 def digest_of(data: Data) -> Digest:
