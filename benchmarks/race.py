@@ -92,11 +92,42 @@ def show_ratio(ratio: float) -> str:
     return f"{ratio:.1f}x" if math.isfinite(ratio) else ""
 
 
+def sweep(patterns: list[str], huge: bool) -> None:
+    """A cell is named estimator/shape/form, and a pattern matches any part of that."""
+    from suite.sweep import cells, measure
+
+    ratios = {}
+    print("| cell | linmod | scikit-learn | speed-up |\n|---|--:|--:|--:|")
+    for cell in cells(huge):
+        if any(pattern in f"/{cell}/" for pattern in patterns or [""]):
+            with warnings.catch_warnings(action="ignore"):
+                if not (times := measure(cell)):
+                    continue
+            ratios[cell] = times[1] / times[0]
+            note = " (at equal accuracy)" * times[2]
+            print(f"| {cell} | {show(times[0])} | {show(times[1])}{note} | {ratios[cell]:.2f}x |", flush=True)
+    values = np.array(list(ratios.values()))
+    figures = f"median {np.median(values):.1f}x, {np.mean(values >= 2):.1%} at 2x or more, {np.sum(values < 1)} slower"
+    print(f"\n{len(values)} cells: {figures}.")
+    print(
+        "Under 2x:",
+        ", ".join(f"{cell} {ratios[cell]:.2f}x" for cell in sorted(ratios, key=ratios.get) if ratios[cell] < 2),
+    )
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("prefix", nargs="*", help="race only the problems whose names start with one of these")
+    parser.add_argument(
+        "prefix",
+        nargs="*",
+        help="race the problems whose names start with one of these, or sweep the cells that contain one",
+    )
     parser.add_argument("--chart", type=Path, default=Path("race.png"), help="where to save the chart")
+    parser.add_argument("--sweep", action="store_true", help="time every estimator against scikit-learn's instead")
+    parser.add_argument("--huge", action="store_true", help="let the sweep include matrices of 0.8 and 1.6 GB")
     arguments = parser.parse_args()
+    if arguments.sweep:
+        return sweep(arguments.prefix, arguments.huge)
     names = [name for name in PROBLEMS if name.startswith(tuple(arguments.prefix) or "")]
     if not names:
         parser.error(f"the problems are {', '.join(PROBLEMS)}")

@@ -50,6 +50,10 @@ def test_code_in_the_docs(page, tmp_path, monkeypatch):
         exec(block, names)
 
 
+def test_sweep(tmp_path):
+    assert "1 cells" in output_of(ROOT / "benchmarks/race.py", "--sweep", "/Ridge/tiny/", folder=tmp_path)
+
+
 def test_race(tmp_path):
     table = output_of(ROOT / "benchmarks/race.py", "lasso/small", folder=tmp_path)
     assert re.search(r"\| lasso/small \| [\d.]+ ms \|", table)

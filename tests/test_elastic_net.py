@@ -213,3 +213,15 @@ def test_what_the_gram_matrix_cannot_see_is_solved_or_reported():
 def test_a_tiny_alpha_on_wide_data_keeps_a_small_support():
     rng = np.random.default_rng(10)
     assert np.count_nonzero(Lasso(1e-9).fit(rng.normal(size=(40, 1300)), rng.normal(size=40)).coef_) < 40
+
+
+def test_an_uncentred_gram_matrix_keeps_the_intercept():
+    X, y = regression(40, 5)
+    with pytest.warns(UserWarning, match="recomputing"):
+        model = linmod.Lasso(0.1, precompute=X.T @ X).fit(X, y)
+    assert model.intercept_ == pytest.approx(np.mean(y - X @ model.coef_))
+
+
+def test_a_warm_start_at_the_optimum_takes_no_iteration():
+    model = linmod.ElasticNet(0.01, warm_start=True).fit(*regression(40, 60))
+    assert model.n_iter_ > 0 == model.fit(*regression(40, 60)).n_iter_

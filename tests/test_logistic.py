@@ -181,3 +181,37 @@ def test_cv_equals_separate_fits(classes, layout):
     refit = LogisticRegression(C=model.C_, l1_ratio=model.l1_ratio_, **shared).fit(X, y, w)
     assert_allclose(model.coef_, refit.coef_, atol=1e-4)
     assert_allclose(model.score(X, y), -log_loss(y, refit.predict_proba(X)), rtol=1e-4)
+
+
+def test_callbacks_see_each_iteration_and_can_stop_the_fit():
+    pytest.importorskip("sklearn.callback")
+
+    class Third(pytest.importorskip("sklearn.callback").FitCallback):
+        def setup(self, estimator, context):
+            self.seen = []
+
+        def on_fit_task_end(self, estimator, context, *, fitted_estimator):
+            self.seen.append(fitted_estimator.coef_)
+            return len(self.seen) == 3
+
+    X, y = regression(80, 6)
+    model = linmod.LogisticRegression(solver="lbfgs").set_callbacks(callback := Third()).fit(X, y > np.median(y))
+    assert model.n_iter_ == 3 and len(callback.seen) == 4
+    assert_allclose(callback.seen[2], model.coef_)
+
+
+def test_legacy_attributes_hold_the_same_values():
+    X, y = regression(60, 3)[0], np.array(list("abc") * 20)
+    new, old = (
+        linmod.LogisticRegressionCV(Cs=4, l1_ratios=[0, 1], use_legacy_attributes=flag).fit(X, y)
+        for flag in (False, True)
+    )
+    assert old.C_.tolist() == 3 * [new.C_]
+    assert_allclose(old.scores_["b"], new.scores_.transpose(0, 2, 1))
+    assert_allclose(old.coefs_paths_["b"], new.coefs_paths_[:, :, :, 1].transpose(0, 2, 1, 3))
+
+
+@pytest.mark.parametrize("solver", ["newton-cd", "newton-cd-gram"])
+def test_unpenalised_softmax_sums_to_zero(solver):
+    X, y = regression(90, 3)[0], np.arange(90) % 3
+    assert_allclose(linmod.LogisticRegression(alpha=0, solver=solver).fit(X, y).coef_.sum(0), 0, atol=1e-10)

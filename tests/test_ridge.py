@@ -239,3 +239,11 @@ def test_scores_that_cannot_be_compared_or_weighted():
         RidgeCV(cv=15).fit(X, y)
     with pytest.warns(UserWarning, match="takes no sample_weight"):
         assert RidgeCV([1e6, 1], scoring="neg_max_error", cv=3).fit(X, y, np.ones(20)).alpha_ == 1
+
+
+@pytest.mark.parametrize("solver, alpha", [("sag", 0), ("sparse_cg", 1e-16)])
+def test_iterative_solvers_find_the_least_norm(solver, alpha):
+    X, y = regression(8, 20)
+    X *= np.linspace(1, 2, 20)
+    model = linmod.Ridge(alpha, solver=solver, fit_intercept=False, tol=1e-12, max_iter=10**5, random_state=0)
+    assert_allclose(model.fit(sp.csr_array(X) if alpha else X, y).coef_, np.linalg.pinv(X) @ y, atol=1e-7)

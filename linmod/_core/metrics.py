@@ -45,6 +45,11 @@ def _log_loss(model: Any, X: Input, y: Array, weights: Array | None) -> float:
     return _mean(np.log(np.maximum(chances, np.finfo(chances.dtype).eps)), weights)
 
 
+def _brier_score(model: Any, X: Input, y: Array, weights: Array | None) -> float:
+    errors = (model.predict_proba(X) - (y[:, None] == model.classes_)) ** 2
+    return -_mean(errors.sum(1), weights) / (2 if len(model.classes_) == 2 else 1)
+
+
 def _of_predictions(metric: Callable[[Array, Array, Array | None], float]) -> Scorer:
     def score(model: Any, X: Input, y: Array, weights: Array | None) -> float:
         return metric(as_floats(y, "y"), as_floats(model.predict(X), "y").reshape(y.shape), weights)
@@ -61,6 +66,7 @@ _SCORERS: dict[str, Scorer] = {
     ),
     "neg_mean_absolute_error": _of_predictions(lambda y, f, w: -_mean(np.abs(y - f), w)),
     "neg_log_loss": _log_loss,
+    "neg_brier_score": _brier_score,
 }
 
 
@@ -77,6 +83,9 @@ def make_scorer(scoring: Any) -> Scorer:
 
         scoring = get_scorer(scoring)
     takes_weights = "sample_weight" in inspect.signature(scoring).parameters
+    if hasattr(scoring, "get_metadata_routing"):  # `set_score_request(sample_weight=False)` declines them
+        requests = getattr(scoring.get_metadata_routing(), "score", None)
+        takes_weights &= requests is None or requests.requests.get("sample_weight") is not False
 
     def score(model: Any, X: Input, y: Array, weights: Array | None) -> float:
         if takes_weights and weights is not None:

@@ -53,6 +53,8 @@ class SklearnProtocol:
         params = self.get_params(deep=False).items()
         other = type(self)(**{name: getattr(v, "__sklearn_clone__", partial(copy.deepcopy, v))() for name, v in params})
         vars(other).update({name: copy.deepcopy(v) for name, v in vars(self).items() if name.endswith("_config")})
+        if "_skl_callbacks" in vars(self):  # shared, as scikit-learn's own clones share them
+            vars(other)["_skl_callbacks"] = vars(self)["_skl_callbacks"]
         return other
 
     def __sklearn_tags__(self) -> Any:

@@ -14,8 +14,9 @@ from linmod._core.threads import serial_blas
 from linmod._core.typing import Array, Fitted, Input
 from linmod._estimators.penalised import Alpha, L1Ratio, _PerColumnPenalty
 from linmod._estimators.precompute import Precompute, problem_of
-from linmod._solvers.descent import CONVERGED, GAP, N_ITER, Stopping
+from linmod._solvers.descent import CONVERGED, GAP, N_ITER, OBJECTIVE, Stopping
 from linmod._solvers.elastic_net import Solutions, solve_each, solve_path
+from linmod._solvers.factors import EPS
 from linmod._solvers.first_order import proximal_least_squares
 from linmod._solvers.objective import Limits
 from linmod._solvers.penalty import Penalty
@@ -62,7 +63,7 @@ class _CoordinateDescent(Regressor):
         flat = len(coef) == 1 and 1 in self._target_dimensions
         each = 0 if len(outcomes) == 1 else slice(None)
         fitted = linear_attributes(data, coef, problem.x_centre, problem.y_centre, flat)
-        fitted["dual_gap_"] = outcomes[each, GAP] / problem.weight
+        fitted["dual_gap_"] = (outcomes[each, GAP] + EPS * outcomes[each, OBJECTIVE]) / problem.weight  # with rounding
         fitted["n_iter_"] = int(outcomes[0, N_ITER]) if len(outcomes) == 1 else outcomes[:, N_ITER].astype(int).tolist()
         return fitted
 
@@ -136,6 +137,8 @@ class ElasticNet(_PerColumnPenalty, _OneAlpha):
                 found = solve_each(problem, terms, self.alpha, self.l1_ratio, self._stopping(), start)
                 if isinstance(problem, GramProblem) and data.X.shape[0] > data.X.shape[1]:
                     reconsider(data, problem, terms, *self._strengths(problem), self.tol, found)
+        if start is not None and start.any():
+            found.outcomes[np.isclose(found.coefs[:, :, 0], start, 1e-9, 0).all(1), N_ITER] = 0  # it was there already
         self._warn_if_short(found.outcomes, problem)
         return self._attributes(data, problem, found)
 

@@ -101,6 +101,9 @@ def enet_path(
     n_iters : list of int
         Only with `return_n_iter`.
     """
+    params.pop(
+        "early_stopping", None
+    )  # scikit-learn's switch for a check before its first sweep, which is not made here
     if unknown := params.keys() - (_Path._defaults.keys() - {"fit_intercept"}):
         raise InvalidParameterError(f"Unexpected parameters in params: {sorted(unknown)}.")
     path = _Path(

@@ -1,6 +1,6 @@
 """What logistic regression and the other generalized linear models share."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Annotated, ClassVar, NamedTuple
 
 import numpy as np
@@ -8,7 +8,7 @@ import numpy as np
 from linmod._core.base import Data
 from linmod._core.inputs import as_floats, check_finite
 from linmod._core.linear import LinearModel, linear_attributes
-from linmod._core.params import MaxIter, Verbose, number, one_of
+from linmod._core.params import Verbose, integer, number, one_of
 from linmod._core.threads import parallel, threads_for
 from linmod._core.typing import Array, Fitted
 from linmod._design.design import Design
@@ -26,6 +26,7 @@ class Plan(NamedTuple):
     strength: float  # of the penalty at alpha = 1, beside a sum over the rows
     fixed: list[int]  # the columns whose coefficient is 1
     fitted: Fitted  # the attributes that no alpha changes
+    watch: Callable[[Result], bool] | None = None  # as in `Limits`
 
     def strengths(self, alphas: Array, l1_ratio: float) -> list[tuple[float, float]]:
         return [(self.strength * alpha * l1_ratio, self.strength * alpha * (1 - l1_ratio)) for alpha in alphas.tolist()]
@@ -35,7 +36,7 @@ class _Generalized(_PerColumnPenalty, LinearModel):
     solver: Annotated[str, one_of(*SOLVERS)("The method. 'auto' picks a Newton method, and takes any penalty.")] = (
         "auto"
     )
-    max_iter: MaxIter = 100
+    max_iter: Annotated[int, integer(0)("The most iterations of the solver.")] = 100
     tol: Annotated[float, number(0)("Stop when a step would gain less than tol² of the objective.")] = 1e-4
     verbose: Verbose = 0
 
@@ -50,6 +51,7 @@ class _Generalized(_PerColumnPenalty, LinearModel):
     def _fitters(self, plan: Plan) -> list[Fitter]:
         """One for each objective, which starts from the last fit if `warm_start` is set."""
         solver, limits = "auto" if self.solver == "liblinear" else self.solver, self._limits()
+        limits = limits._replace(watch=plan.watch) if plan.watch else limits
         fitters = [Fitter(objective, solver, limits) for objective in plan.objectives]
         design, outputs = plan.objectives[0].design, len(fitters) * plan.objectives[0].loss.outputs
         widened = len(design.centre) > plan.data.X.shape[1]

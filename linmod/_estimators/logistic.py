@@ -11,6 +11,7 @@ from typing import Annotated, Any, ClassVar, NamedTuple, Self
 import numpy as np
 
 from linmod import _backend
+from linmod._core import callbacks
 from linmod._core.base import Data
 from linmod._core.classifier import Classifier, ClassWeight, Labels, Sparsifiable, with_class_weights
 from linmod._core.inputs import as_weights, is_dask
@@ -21,7 +22,6 @@ from linmod._core.params import (
     FOLDS,
     INFINITY,
     NONE,
-    Kind,
     RandomState,
     WarmStart,
     as_sequence,
@@ -41,6 +41,7 @@ from linmod._matrix import Matrix
 from linmod._solvers.glm import SOLVERS, Fitter, Guide, design_for
 from linmod._solvers.losses import Loss
 from linmod._solvers.objective import Limits, Objective, Result, Status
+from linmod.exceptions import _warn
 
 _POSITIVE = number(0, above=True) | INFINITY
 PenaltyName = Annotated[
@@ -175,9 +176,29 @@ class LogisticRegression(_Logistic):
     ] = 0.0
     warm_start: WarmStart = False
 
-    def fit(self, X: Input, y: Input, sample_weight: Input = None) -> Self:
-        """Fit the model."""
+    def fit(self, X: Input, y: Input, sample_weight: Input = None, **params: Any) -> Self:
+        """Fit the model. `params` are routed to callbacks."""
+        if "_skl_callbacks" in self.__dict__:
+            return callbacks.fit_watched(self, X, y, sample_weight, params)
+        if params:
+            raise TypeError(f"fit passes {sorted(params)} on to callbacks, but none are set.")
         return self._checked_fit(X, y, sample_weight)
+
+    def set_callbacks(self, *listeners: Any) -> Self:
+        """Attach callbacks of scikit-learn 1.10 or later. Only solver="lbfgs" tells them of each iteration."""
+        if listeners and self.solver != "lbfgs":
+            _warn(f"With solver={self.solver!r}, callbacks hear only of a fit's start and end. Use 'lbfgs' for more.")
+        return self._set_callbacks(listeners)
+
+    def _set_callbacks(self, listeners: Any) -> Self:
+        """scikit-learn's meta-estimators pass theirs on by this name."""
+        callbacks.attach(self, tuple(listeners))
+        return self
+
+    def get_metadata_routing(self) -> Any:
+        """Return the metadata that this estimator and its callbacks ask scikit-learn's routers for."""
+        own = super().get_metadata_routing()
+        return callbacks.with_routing(self, own) if "_skl_callbacks" in vars(self) else own
 
     def _alpha(self) -> float:
         alpha = _either("alpha", self.alpha, 1.0, f"C={self.C}", None if self.C is None else 1 / self.C)
@@ -192,10 +213,13 @@ class LogisticRegression(_Logistic):
     def _settings_for(self, alpha: float) -> dict[str, Any]:
         return {"alpha": alpha, "C": None}
 
-    def _fit(self, data: Data, **options: Any) -> Fitted:
+    def _fit(self, data: Data, watch: callbacks.Watcher | None = None, **options: Any) -> Fitted:
         alpha, l1_ratio = self._alpha(), self._l1_share()
         with serial_blas(data.X.size):
-            results, fitted = next(self._follow(plan := self._plan(data, l1_ratio), np.array([alpha], float), l1_ratio))
+            plan = self._plan(data, l1_ratio)
+            if watch and len(plan.objectives) == 1:
+                plan = plan._replace(watch=lambda result: watch(lambda: self._attributes(plan, [result])))
+            results, fitted = next(self._follow(plan, np.array([alpha], float), l1_ratio))
         self._report([result.status for result in results])
         fitted["n_iter_"] = np.array([result.status.n_iter for result in results], np.int32)
         return fitted | self._attributes(plan, results)
@@ -233,7 +257,7 @@ class LogisticRegressionCV(_Logistic):
     scoring: Scoring = None
     cv_rule: CvRule = "min"
     use_legacy_attributes: Annotated[
-        bool, Kind("False", lambda value: value is False)("For code that opts in to scikit-learn 1.10's attributes.")
+        bool, BOOL("Whether to shape the attributes as scikit-learn did up to 1.9, with dicts by class.")
     ] = False
     refit: Annotated[bool, BOOL("Whether to refit on all rows. Otherwise the folds' best models are averaged.")] = True
 
@@ -272,14 +296,14 @@ class LogisticRegressionCV(_Logistic):
                     fitter.learn_from(guide)
                 results = parallel(partial(Fitter.fit, l1=l1, l2=l2), fitters, threads)
                 fitted = self._attributes(plan, results) | {"solver_": self._method(fitters[0])}
-                yield _Solved(fitted, [result.status for result in results], [fitter.guide() for fitter in fitters])
+                learnt = [] if guides else [fitter.guide() for fitter in fitters]
+                yield _Solved(fitted, [result.status for result in results], learnt)
 
         def validate(job: tuple[int, int]) -> None:
             fold, ratio = folds[job[0]], job[1]
             train, test = data._replace(weights=fold.train_weights(data.weights, n)), fold.test_data(data)
-            for i, solved in zip(
-                order, solve(train, ratios[ratio], [whole.guides for whole in wholes[ratio]]), strict=True
-            ):
+            path = list(solve(train, ratios[ratio], [whole.guides for whole in wholes[ratio]]))
+            for i, solved in enumerate(path[place] for place in order.argsort()):
                 scores[job][i] = scorer(self._with(solved.fitted), *test)
                 n_iter[job][i] = max(status.n_iter for status in solved.statuses)
                 paths[job][i] = np.column_stack([solved.fitted["coef_"], solved.fitted["intercept_"]])
@@ -305,7 +329,20 @@ class LogisticRegressionCV(_Logistic):
         with np.errstate(divide="ignore"):
             fitted.update(alpha_=float(alphas[best].mean()), C_=float(1 / alphas[best].mean()), Cs_=1 / alphas)
         fitted.update(alphas_=alphas, l1_ratios_=ratios, l1_ratio_=float(ratios[ratio].mean()))
-        return fitted | {"scores_": scores, "n_iter_": n_iter, "coefs_paths_": paths[..., : p + self.fit_intercept]}
+        fitted.update(scores_=scores, n_iter_=n_iter, coefs_paths_=paths[..., : p + self.fit_intercept])
+        return fitted | self._by_class(fitted) if self.use_legacy_attributes else fitted
+
+    def _by_class(self, fitted: Fitted) -> Fitted:
+        def turned(values: Array) -> Array:
+            """To folds x alphas x L1 ratios; or without the last, if none were given."""
+            return values[:, 0] if self.l1_ratios is None else values.swapaxes(1, 2)
+
+        labels = fitted["classes_"][-len(fitted["coef_"]) :].tolist()
+        return {name: np.full(len(labels), fitted[name]) for name in ("C_", "l1_ratio_")} | {
+            "scores_": dict.fromkeys(labels, turned(fitted["scores_"])),
+            "coefs_paths_": {label: turned(fitted["coefs_paths_"][:, :, :, c]) for c, label in enumerate(labels)},
+            "n_iter_": turned(fitted["n_iter_"])[None],
+        }
 
     def score(self, X: Input, y: Input, sample_weight: Input = None) -> float:
         """Return the score that `scoring` names, by default the accuracy."""

@@ -75,6 +75,9 @@ def _code(problem: Problem, rule: Pursuit, return_path: bool = False) -> tuple[A
     else:
         coef, counts, squares = pursue_each(problem, rule)
     unmet = squares > np.maximum(rule.tol, max(1e-10, 16 * rule.floor) * problem.yy)
+    unmet |= (
+        rule.tol <= 0 and rule.steps > problem.weight > 1
+    )  # more atoms than rows, or no error at all, cannot be had
     if short := np.count_nonzero(unmet & (counts < rule.steps)):
         _warn(
             "Orthogonal matching pursuit ended prematurely due to linear dependence in the dictionary: for "

@@ -33,6 +33,7 @@ from linmod._core.typing import Array, Fitted, Input
 from linmod._estimators.ridge import LinearRegression
 from linmod._solvers.direct import LeastSquares
 from linmod._solvers.subsets import SubsetFits
+from linmod.exceptions import ConvergenceWarning, _warn
 
 _MODEL = Kind("an estimator", lambda value: all(hasattr(value, name) for name in ("fit", "predict", "score")))
 _LIMIT = integer(0) | INFINITY
@@ -157,12 +158,20 @@ class RANSACRegressor(Estimator):
             most = min(most, _trials_needed((best.inliers / n) ** size, self.stop_probability))
             if best.inliers >= self.stop_n_inliers or score >= self.stop_score:
                 break
+        figures = {"n_trials_": count} | {f"n_skips_{reason}_": skips[reason] for reason in _SKIPS}
         if not best.inliers:
+            if not self.__sklearn_is_fitted__():  # they say what went wrong, and there is no fit for them to spoil
+                vars(self).update(figures)
             raise ValueError(
                 f"RANSAC could not find a valid consensus set in {count} trials, skipped for {dict(skips)}. Raise "
                 "residual_threshold, max_trials or max_skips, or relax is_data_valid and is_model_valid."
             )
-        return best, {"n_trials_": count} | {f"n_skips_{reason}_": skips[reason] for reason in _SKIPS}
+        if skips.total() > self.max_skips:
+            _warn(
+                f"RANSAC stopped after {count} trials, at max_skips={self.max_skips}: {dict(skips)}.",
+                ConvergenceWarning,
+            )
+        return best, figures
 
     def _trials(self, data: Data, size: int, seed: int, fit_on: Callable[[Array], Any]) -> Iterator[Trial]:
         deviations = np.abs(data.y - np.median(data.y))

@@ -15,6 +15,8 @@ from linmod._solvers.newton import inner
 from linmod._solvers.objective import Limits, Objective, Point, Result, Status
 from linmod._solvers.penalty import Penalty
 
+_STOPPED = 99  # SciPy's status when a callback ends it
+
 
 def lbfgs(objective: Objective, point: Point, limits: Limits) -> Result:
     """SciPy's L-BFGS-B."""
@@ -27,19 +29,27 @@ def lbfgs(objective: Objective, point: Point, limits: Limits) -> Result:
             return 1e10, np.zeros_like(scaled)
         return trial.value / unit, (objective.gradient(trial) / scale / unit).ravel()
 
+    def report(scaled: Array) -> None:
+        if limits.watch and limits.watch(Result(objective.at(scaled.reshape(shape) / scale), Status(0, False))):
+            raise StopIteration
+
     bounds = (np.broadcast_to(bound * scale, shape).ravel() for bound in (objective.lower, objective.upper))
     found = _backend.optimize.minimize(
         value_and_gradient,
         (point.theta * scale).ravel(),
         method="L-BFGS-B",
         jac=True,
+        callback=report if limits.watch else None,
         bounds=_backend.optimize.Bounds(*bounds) if objective.bounded else None,
         options={"maxiter": limits.max_iter, "maxfun": 2**31 - 1, "maxls": 50, "gtol": limits.tol / 10, "ftol": 1e-15},
     )
     stationary = objective.bounded or np.abs(found.jac).max() <= max(limits.tol, 1e-6)
     point = objective.at(np.clip(found.x.reshape(shape) / scale, objective.lower, objective.upper))
     return Result(
-        point, Status(min(max(found.nit, 1), limits.max_iter), found.status == 0 or (found.status == 2 and stationary))
+        point,
+        Status(
+            min(max(found.nit, 1), limits.max_iter), found.status in (0, _STOPPED) or (found.status == 2 and stationary)
+        ),
     )
 
 

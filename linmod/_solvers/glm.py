@@ -60,7 +60,7 @@ class Fitter:
     def guide(self) -> Guide:
         """What the last fit can tell one on like data."""
         assert self.point is not None
-        step = self.cholesky if self.method == "newton-cholesky" else self.gram_descent
+        step = self.cholesky if self.objective.smooth else self.gram_descent
         return Guide(self.point.theta, self.objective.design.centre, step.hessian, self.objective.design.total_weight)
 
     def learn_from(self, guide: Guide) -> None:
@@ -83,7 +83,9 @@ class Fitter:
             # A zero strength can change the method, so a batch stops short of it.
             batch = [pair for pair in strengths[done:] if pair != (0, 0)] or strengths[done:]
             results: Iterable[Result]
-            if self.method in ("newton-cholesky", "newton-cd-gram") and compiled.is_small(objective):
+            if not self.limits.max_iter and not self.limits.watch:
+                results = [Result(self._given_point(), Status(0, False))]
+            elif self.method in ("newton-cholesky", "newton-cd-gram") and compiled.is_small(objective):
                 if objective.smooth not in self.kernels:
                     self.kernels[objective.smooth] = compiled.on_hessian(objective)
                 theta = self.theta if self.point is None else self.point.theta
@@ -115,6 +117,11 @@ class Fitter:
             return self._through_row_space(objective.start())
         return objective.start(self.theta)
 
+    def _given_point(self) -> Point:
+        """The start that was given, or zeros."""
+        theta = np.zeros_like(self.objective.origin) if self.theta is None else self.theta
+        return self.objective.at(np.clip(theta, self.objective.lower, self.objective.upper))
+
     def _ahead(self, objective: Objective, point: Point, kept: Array | slice) -> Point:
         """A path is nearly straight in the logarithm of the penalty, until a coefficient gets to 0."""
         if not self.on_path or len(self.passed) < 2:
@@ -132,7 +139,8 @@ class Fitter:
             return average_gradient(self.objective, point, self.limits, unbiased=self.method == "saga")
         if self.method in ("lbfgs", "proximal"):
             return getattr(first_order, self.method)(self.objective, point, self.limits)
-        return minimise(self.objective, self.steps.get(self.method, self.gram_descent), point, self.limits)
+        step = self.steps.get(self.method, self.cholesky if self.objective.smooth else self.gram_descent)
+        return minimise(self.objective, step, point, self.limits)
 
     def _diagnosed(self, result: Result) -> Result:
         """Most methods slow to a halt in a loss's tail, and only Newton steps show that it has no end."""

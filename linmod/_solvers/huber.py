@@ -6,7 +6,7 @@ from linmod._core.typing import Array
 from linmod._design.design import Design
 from linmod._solvers.glm import Fitter
 from linmod._solvers.losses import Loss
-from linmod._solvers.objective import Limits, Objective, Result
+from linmod._solvers.objective import Limits, Objective, Result, Status
 from linmod._solvers.penalty import Penalty
 
 
@@ -26,6 +26,12 @@ def solve_huber(
         if theta is not None:
             fitter.start_at(theta)
         point, status = fitter.fit(0, alpha)
+        if (
+            theta is not None
+            and not n_iter
+            and (start := objective.start(theta)).value - point.value <= limits.tol**2 * point.value
+        ):
+            point, status = start, Status(0, True)  # a warm start that meets tol stays as it is
         theta, n_iter, scale = point.theta, n_iter + status.n_iter, point.rows.scale
         if scale > floor:
             break

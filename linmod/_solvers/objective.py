@@ -5,6 +5,7 @@ that columns with large means do not tie it to the coefficients.
 """
 
 import copy
+from collections.abc import Callable
 from functools import cached_property
 from typing import Any, NamedTuple, Self
 
@@ -45,6 +46,7 @@ class Limits(NamedTuple):
     max_iter: int
     seed: int = 0  # for the stochastic solvers
     verbose: int = 0  # likewise
+    watch: Callable[[Result], bool] | None = None  # hears of each iteration of L-BFGS, and may stop it
 
 
 def mean_curvatures(weights: Array, curvatures: Array) -> Array:

@@ -88,7 +88,9 @@ class DesignProblem(_Targets):
     def as_gram(self, gram: Array | None = None) -> GramProblem:
         """The same problem with the whole Gram matrix, which may be given."""
         if gram is None:
-            return GramProblem(moments_of(self.X, self.Y, self.design.weights), self.centred, len(self.Y))
+            problem = GramProblem(moments_of(self.X, self.Y, self.design.weights), self.centred, len(self.Y))
+            problem.y_centre = problem.y_centre + self.y_centre  # this Y is already centred
+            return problem
         problem = GramProblem(
             Moments(self.weight, self.x_centre, self.y_centre, gram, self.yx, self.yy), True, len(self.Y)
         )

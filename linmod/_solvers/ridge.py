@@ -100,7 +100,7 @@ def _by_cg(problem: LeastSquares, alpha: float, targets: Array, limits: Limits, 
     # Unscaled steps stay in the span of the rows. That gives the least norm, and on wide dense X fewer distinct
     # eigenvalues. Scaled ones do not mind the columns' units.
     stages: list[tuple[Callable[[Array], Array], int]] = [(lambda R: inverse * R, most)]
-    if not alpha or not (problem.tall or problem.X.sparse):
+    if alpha <= 1e-12 * design.squares.max() or not (problem.tall or problem.X.sparse):
         stages.insert(0, (lambda R: R, most if hasty else most // 2))
     coef, falls = np.zeros_like(rhs), [np.zeros(len(targets))]
     for precondition, last in stages:

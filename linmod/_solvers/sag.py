@@ -22,6 +22,10 @@ def average_gradient(objective: Objective, point: Point, limits: Limits, unbiase
     total = objective.design.total_weight
     squares = terms[SQUARES] + np.append(total * shift**2, 0)
     metric = np.divide(total * counts / n, squares, out=np.zeros_like(squares), where=objective.free)
+    if n <= X.shape[1] and not terms[L1 : L2 + 1].any() and metric[:-1].any():
+        metric[:-1] = (
+            metric[:-1][metric[:-1] > 0].min() * objective.free[:-1]
+        )  # equal steps find the solution of least norm
     bound = {"squared": 1, "logistic": 0.25, "softmax": 0.5}[loss.name]  # on a row's curvature
     stiffness = bound * (objective.weights * (_backend.sag.row_norms(X, metric) + metric[-1])).max()
     steps, shares = metric / ((stiffness or 1) * (2 if unbiased else 1)), 1 / np.maximum(counts, 1)

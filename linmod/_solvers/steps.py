@@ -217,4 +217,6 @@ class DescentStep:
         wanted = 1.0 * ((point.theta != 0) | (np.abs(gradient) >= 0.95 * objective.l1))
         theta, *others = (A.T.copy() for A in (point.theta, wanted, point.rows.slopes, point.rows.curvatures))
         self.sweeper.cycle(theta, *others, *objective.strengths, _accuracy(last_gain), self.negligible * point.value)
+        if objective.smooth and len(theta) > 1:  # adding the same to all classes can only raise the penalty
+            theta -= theta.mean(0)
         return theta.T - point.theta
