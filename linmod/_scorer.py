@@ -79,8 +79,8 @@ class Scorer:
         own = {name: state[name] for name in _FIELDS} | {"coef_": coef, "intercept_": intercept}
         for name, value in own.items():
             if isinstance(value, np.ndarray):
-                own[name] = value.copy("C")
-                own[name].flags.writeable = False
+                (hidden := value.copy("C")).flags.writeable = False
+                own[name] = hidden.view()  # whose flag cannot be set again
         vars(self).update(
             own,
             n_features_in_=p,
@@ -152,7 +152,8 @@ class Scorer:
                 if name not in row:
                     raise ValueError(f"The feature {name!r} is missing.")
             row = [row[name] for name in names]
-        if not hasattr(row, "__len__") or getattr(row, "ndim", 1) != 1 or isinstance(row, str | bytes) or len(row) != p:
+        ordered = isinstance(row, list | tuple) or len(getattr(row, "shape", ())) == 1
+        if not ordered or len(row) != p:
             raise ValueError(f"A row must be a list, a 1-D array or a dict of {p} features.")
         for j, value in enumerate(row):
             if not _is_finite(value) or (j == self.exposure_column and value < 0):

@@ -12,7 +12,7 @@ from linmod._core.base import Data
 from linmod._core.classifier import encode
 from linmod._core.inputs import as_floats, as_matrix, as_weights
 from linmod._core.linear import as_vector
-from linmod._core.params import check_arguments, number, one_of
+from linmod._core.params import SHARE, check_arguments, one_of
 from linmod._core.prediction import linear_scores
 from linmod._core.typing import Array, Input
 from linmod._estimators.elastic_net import ElasticNet
@@ -130,7 +130,7 @@ def summary(
         Fitted on these very X, y and sample_weight.
     sample_weight : array of shape (n_samples,), optional
         Frequencies: a weight of 3 is three identical observations. For weights that are precisions, scale them to a
-        mean of 1 and keep `cov_type="nonrobust"`.
+        mean of 1 over the rows where they are not 0, and keep `cov_type="nonrobust"`.
     cov_type : "nonrobust", "HC0", "HC1", "HC3" or "cluster"
         The model's own covariance, or a sandwich that allows for wrong variances, or also for dependence in `groups`.
     groups : array of shape (n_samples,), optional
@@ -139,7 +139,7 @@ def summary(
         Of the confidence intervals.
     """
     kinds = one_of("nonrobust", "HC0", "HC1", "HC3", "cluster")
-    check_arguments("summary", cov_type=(cov_type, kinds), level=(level, number(0, 1, above=True)))
+    check_arguments("summary", cov_type=(cov_type, kinds), level=(level, SHARE))
     if (groups is None) == (cov_type == "cluster"):
         raise ValueError("cov_type='cluster' and groups go together: give both or neither.")
     data, loss, predictor, columns = _problem(model, X, y, sample_weight)
@@ -153,6 +153,8 @@ def summary(
     n, k, rows = float(weights.sum()), len(coef), rows_of(loss, y, predictor)
     if n <= k:
         raise ValueError(f"The {n:g} observations (the total weight) leave none beyond the {k} terms, {_INVALID}.")
+    if not len(columns):
+        raise ValueError("summary needs a column whose coefficient is fitted.")
     X = data.X if len(columns) == data.X.shape[1] else as_matrix(data.X.source[:, columns])[0]
     information = Information(X, weights * rows.expected, intercept)
     if information.rank < len(columns):
@@ -237,14 +239,14 @@ def _check_optimum(
     information: Information, loss: Loss, weights: Array, scores: Array, dispersion: float, coef: Array, dtype: Any
 ) -> None:
     """A step to the maximum of the likelihood must be a small share of a standard error, or lost in rounding."""
-    length, change = information.newton_step(weights * scores)
-    design = information.design
-    sizes = np.sqrt(
-        np.append(
-            [design.total_weight] * information.intercept, design.squares + design.total_weight * design.centre**2
-        )
+    length, level, change = information.newton_step(weights * scores)
+    design, slopes, eps = information.design, np.abs(coef[information.intercept :]), np.finfo(dtype).eps
+    spread, distance = (
+        slopes @ np.sqrt(design.squares),
+        (np.abs(coef[0]) + slopes @ np.abs(design.centre)) / information.level,
     )
-    if length > 1e-3 * dispersion + (100 * np.finfo(dtype).eps * (sizes @ np.abs(coef))) ** 2:
+    rounding = 10 * eps * spread + 100 * np.finfo(float).eps * distance
+    if length > 1e-3 * dispersion + rounding**2 or level > 1e-3 * dispersion + (rounding + 2 * eps * distance) ** 2:
         raise ValueError(
             f"The model is not the fit to these data, {_INVALID}. Give the X, y and sample_weight that it was fitted "
             "on; if these are those, lower its tol."

@@ -169,6 +169,8 @@ def residuals(model: Any, X: Input, y: Input, ax: Any = None, *, output: int | N
     """
     scorer, inner = linmod.freeze(model), getattr(model, "estimator_", model)
     if scorer.classes_ is not None:
+        if scorer.probability_link is None:
+            raise TypeError(f"residuals needs probabilities, which this {type(model).__name__} does not give.")
         chances = scorer.predict_proba(X)
         number = _one_output(np.arange(chances.shape[1]), 1 if output is None and chances.shape[1] == 2 else output)
         fitted, labels = chances[:, number], np.asarray(y).ravel()

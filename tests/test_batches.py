@@ -217,3 +217,23 @@ def test_no_batch_is_kept(estimator, capfd):
     fit_batches(estimator, batches)
     peak, _ = tracemalloc.get_traced_memory()[1], tracemalloc.stop()
     assert peak < 10 * 2000 * 20 * 8
+
+
+@pytest.mark.parametrize("estimator", [LogisticRegression(), linmod.RidgeClassifier(class_weight="balanced")])
+@pytest.mark.filterwarnings("ignore:.*no finite optimum")
+def test_a_batch_of_no_weight_keeps_its_classes(estimator):
+    X, y = problem(3)
+    model = fit_batches(estimator, cut([100, 200], X, y, 1.0 * (y > 0)))
+    assert_array_equal(model.predict(X), clone(estimator).fit(X, y, y > 0).predict(X))
+    assert model.classes_.tolist() == [0, 1, 2]
+
+
+@pytest.mark.parametrize("size", [1e11, 1e15, 1e40])
+def test_how_far_an_outlier_lies_does_not_matter(size):
+    X, y = problem("real")
+    y[:3] = 1e3
+    want = linmod.HuberRegressor().fit(X, y)
+    y[:3] = size
+    for got in clone(want).fit(X, y), fit_batches(clone(want), cut([100], X, y)):
+        assert_same_fit(got, want, X, 1e-4)
+        assert got.scale_ == pytest.approx(want.scale_, 1e-4)

@@ -7,6 +7,8 @@ from pathlib import Path
 
 import pytest
 
+import linmod
+
 ROOT = Path(__file__).parent.parent
 PAGES = [
     page for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))] if "```python" in page.read_text("utf-8")
@@ -48,6 +50,11 @@ def test_code_in_the_docs(page, tmp_path, monkeypatch):
     assert blocks
     for block in blocks:
         exec(block, names)
+
+
+def test_the_reference_has_every_public_name():
+    pages = "".join(page.read_text("utf-8") for page in ROOT.glob("docs/api/*.md"))
+    assert set(linmod.__all__) <= set(re.findall(r"::: linmod\.(\w+)", pages))
 
 
 def test_sweep(tmp_path):

@@ -215,3 +215,13 @@ def test_legacy_attributes_hold_the_same_values():
 def test_unpenalised_softmax_sums_to_zero(solver):
     X, y = regression(90, 3)[0], np.arange(90) % 3
     assert_allclose(linmod.LogisticRegression(alpha=0, solver=solver).fit(X, y).coef_.sum(0), 0, atol=1e-10)
+
+
+@pytest.mark.parametrize("classes, ratio", [(3, 0.5), (4, 1)])
+def test_sweeps_reach_a_weakly_penalised_softmax(classes, ratio):
+    X, y = regression(120, 5)
+    y = np.argsort(np.argsort(y + np.random.default_rng(0).logistic(size=120))) * classes // 120
+    swept, exact = (
+        linmod.LogisticRegression(alpha=0.006, l1_ratio=ratio, solver=s).fit(X, y) for s in ("newton-cd", "auto")
+    )
+    assert_allclose(swept.predict_proba(X), exact.predict_proba(X), atol=1e-4)

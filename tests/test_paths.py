@@ -1,5 +1,7 @@
 """Paths, their cross-validation and the one-standard-error rule."""
 
+import warnings
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -168,3 +170,12 @@ def test_progress_only_on_request(model, unit, capfd):
     assert capfd.readouterr() == ("", "")
     clone(model).set_params(verbose=True).fit(X, y)
     assert f"{unit}/s" in capfd.readouterr().err
+
+
+def test_unpenalised_columns_with_bounds_or_a_weak_penalty():
+    X, y = problem(3, 300, 300)
+    model = LogisticRegression(l1_ratio=1, positive=True, penalty_factor=np.arange(300) >= 70)
+    with warnings.catch_warnings(action="ignore"):
+        assert fit_path(model, X, y, 2, eps=0.9).coefs.min() == 0
+    X, y = problem(2, 60, 40)
+    assert fit_path(LogisticRegression(solver="newton-cd-gram", penalty_factor={0: 0}), X, y).n_nonzero[-1] == 40

@@ -88,7 +88,7 @@ def test_bad_rows_name_the_feature():
                     method(row)
         with pytest.raises(ValueError, match="'b' is missing"):
             method({"a": 0, "c": 0, "d": 0, "e": 0})
-        for row in ([1, 2, 3], X[:1], 1.0, "abcd"):
+        for row in ([1, 2, 3], X[:1], 1.0, "abcd", {1, 2, 3, 4}):
             with pytest.raises(ValueError, match="of 4 features"):
                 method(row)
     with pytest.raises(ValueError, match="same order"):

@@ -67,7 +67,7 @@ def test_parameters_of_every_form(tmp_path):
         assert_identical(reloaded(model, tmp_path / "model"), model)
 
 
-@pytest.mark.parametrize("seed", [0, np.random.RandomState(0), np.random.default_rng(0)])
+@pytest.mark.parametrize("seed", [0, None, np.random.RandomState(0), np.random.default_rng(0)])
 @pytest.mark.parametrize("scale", [1, 1e4])
 @pytest.mark.parametrize("rows", [1, 7])
 def test_partial_fit_resumes_exactly(seed, scale, rows, tmp_path):

@@ -131,3 +131,15 @@ def test_invalid_inference_is_refused():
     for arguments, why in [({"sample_weight": np.arange(50)}, "not the fit"), ({"cov_type": "cluster"}, "groups")]:
         with pytest.raises(ValueError, match=why):
             summary(model, X, y, **arguments)
+
+
+def test_float32_and_underflow():
+    X, y = problem("poisson")
+    times = (X * [1e4, 1, 1] + [1.7e9, 0, 0]).astype(np.float32)
+    model = linmod.LinearRegression().fit(times, y)
+    assert summary(model, times, y).p_value[1] < 1e-3
+    with pytest.raises(ValueError, match="not the fit"):
+        summary(model, times, y[::-1])
+    want = summary(linmod.PoissonRegressor(alpha=0).fit(X, y), X, y).std_error
+    X, y = np.vstack([X, [-9999, 0, 0]]), np.append(y, 0)
+    assert_allclose(summary(linmod.PoissonRegressor(alpha=0).fit(X, y), X, y).std_error, want, rtol=1e-4)

@@ -12,7 +12,7 @@ import numpy as np
 from linmod._core import threads
 from linmod._core.base import Data
 from linmod._core.inputs import is_dask
-from linmod._core.sources import Seen, Source, join, visit
+from linmod._core.sources import Seen, Source, join, latest, visit
 from linmod._core.typing import Array, Input
 
 FAN_IN = 8
@@ -78,10 +78,8 @@ def _visit(estimator: Any, function: Callable[[Data], Any], like: Seen | None, i
 def _hand_on(
     estimator: Any, function: Callable[..., Any], like: Seen | None, first: Any, total: Seen | None, *block: Any
 ) -> Seen | None:
-    state = copy.deepcopy(first if total is None or total.value is None else total.value)  # a task may be run again
-    return join(
-        lambda earlier, later, rows: later, total, _visit(estimator, partial(function, state), like or total, *block)
-    )
+    state = copy.deepcopy(first if total is None else total.value)  # a task may be run again
+    return join(latest, total, _visit(estimator, partial(function, state), like or total, *block))
 
 
 def map_rows(model: Any, method: str, X: Any, *arguments: Any) -> Any:

@@ -30,7 +30,7 @@ def is_dask(X: Input) -> bool:
 def refuse_dask(values: Input, name: str) -> None:
     if is_dask(values):
         raise TypeError(
-            f"{name} is a Dask collection, which only `fit` (with a Dask X) and prediction take. "
+            f"{name} is a Dask collection, which this call does not take. "
             f"To gather it in this process, pass {name}.compute()."
         )
 

@@ -73,6 +73,7 @@ CALLABLE = Kind("a callable", callable)
 DICT = Kind("a dict", lambda value: isinstance(value, dict))
 REAL = Kind("a float", lambda value: isinstance(value, Real))
 ARRAY = Kind("an array", lambda value: hasattr(value, "__len__") and not isinstance(value, str | dict))
+SHARE = Kind("a float in (0, 1)", lambda value: isinstance(value, Real) and 0 < float(value) < 1)
 _SPLITTER = Kind(
     "a splitter or an iterable of (train, test) indices",
     lambda value: not isinstance(value, str) and (hasattr(value, "split") or hasattr(value, "__iter__")),

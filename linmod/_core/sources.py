@@ -22,7 +22,8 @@ class Seen(NamedTuple):
     names: Array | None
     single: bool  # whether all of X is float32
     y_shape: tuple[int, ...]
-    value: Any  # None if no row has weight
+    weighted: bool  # whether some row has weight
+    value: Any
 
     def check_like(self, other: "Seen") -> None:
         try:
@@ -46,17 +47,18 @@ def visit(estimator: Any, function: Callable[[Data], Any], name: str, batch: Any
         X, y, weights = batch[0], batch[1], batch[2] if len(batch) == 3 else 1.0
         if not (rows := X.shape[0] if getattr(X, "shape", ()) else len(X)) and (y is None or not len(y)):
             return None
-        weightless = np.shape(weights) == (rows,) and not np.any(weights)
-        data = estimator._checked_data(X, y, None if weightless or len(batch) == 2 else weights)
-        seen = Seen(name, rows, data.X.shape[1], data.names, data.X.source.dtype == np.float32, data.y.shape[1:], None)
+        weighted = np.shape(weights) not in ((), (rows,)) or bool(np.any(weights))
+        data = estimator._checked_data(X, y, weights if weighted and len(batch) == 3 else None)
+        single = data.X.source.dtype == np.float32
+        seen = Seen(name, rows, data.X.shape[1], data.names, single, data.y.shape[1:], weighted, None)
     except (TypeError, ValueError) as error:
         raise type(error)(f"{name}: {error}") from error
     if like:
         like.check_like(seen)
     try:
-        if weightless:
+        if not weighted:  # its classes still count
             check_finite(data.X.source, "X")
-        return seen if weightless else seen._replace(value=function(data))
+        return seen._replace(value=function(data if weighted else data._replace(weights=np.zeros(rows))))
     except ValueError as error:
         raise type(error)(f"{name}: {error}") from error
 
@@ -68,9 +70,17 @@ def join(merge: Callable[[Any, Any, int], Any], *parts: Seen | None) -> Seen | N
     total, *others = filter(None, parts)
     for other in others:
         total.check_like(other)
-        value = total.value if other.value is None else merge(total.value, other.value, total.rows)
-        total = total._replace(rows=total.rows + other.rows, single=total.single and other.single, value=value)
+        total = total._replace(
+            rows=total.rows + other.rows,
+            single=total.single and other.single,
+            weighted=total.weighted or other.weighted,
+            value=merge(total.value, other.value, total.rows),
+        )
     return total
+
+
+def latest(earlier: T, later: T, rows: int) -> T:
+    return later
 
 
 class Source:
@@ -87,7 +97,7 @@ class Source:
                 "Give a callable that returns a fresh iterable of the batches."
             )
 
-    def reduce(self, function: Callable[[Data], T], merge: Callable[[T | None, T, int], T]) -> T:
+    def reduce(self, function: Callable[[Data], T], merge: Callable[[T, T, int], T]) -> T:
         """Merge what the function makes of each batch, in order. Neither may change its arguments."""
         return self._finish(self._reduce(function, merge))
 
@@ -110,7 +120,7 @@ class Source:
             )
         if not seen:
             raise ValueError("The batches hold no rows. If they are an iterator, it may be spent.")
-        if seen.value is None:
+        if not seen.weighted:
             raise ValueError("sample_weight must contain at least one non-zero weight, but all are zero.")
         self.seen = seen._replace(value=None)
         return seen.value
@@ -149,7 +159,7 @@ class Batches(Source):
             nonlocal state
             return (state := function(state, data))
 
-        return self._reduce(step, lambda earlier, later, rows: later)
+        return self._reduce(step, latest)
 
     def _ending(self) -> str:
         return f" by batch {self.count - 1}" if self.count else " (there is no batch 0)"

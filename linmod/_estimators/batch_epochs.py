@@ -22,8 +22,9 @@ class _Epoch(NamedTuple):
 
 
 def _learn(classes: Input, epoch: _Epoch, data: Data) -> _Epoch:
+    if not (weight := len(data.y) if data.weights is None else data.weights.sum()):
+        return epoch
     model = epoch.model._partial_fit(data.X.source, data.y, data.weights, classes, data.names)
-    weight = len(data.y) if data.weights is None else data.weights.sum()
     return _Epoch(model, epoch.losses + vars(model)["_model"].state.outputs[:, LOSS], epoch.weight + weight)
 
 
@@ -36,8 +37,8 @@ def fit_by_epochs(estimator: Any, source: Source, classes: Input) -> Fitted:
         source.expect_passes()
     if model._estimator_type == "classifier" and (classes is None or model.class_weight == "balanced"):
         totals = class_totals(source)
-        classes = list(totals) if classes is None else classes
-        model.class_weight = balanced_weights(totals) if model.class_weight == "balanced" else model.class_weight
+        classes = totals[0] if classes is None else classes
+        model.class_weight = balanced_weights(*totals) if model.class_weight == "balanced" else model.class_weight
     best, stalled, patience = np.full(1, np.inf), np.zeros(1), getattr(model, "n_iter_no_change", 5)
     for n_iter in range(1, model.max_iter + 1):  # noqa: B007
         model, losses, weight = source.fold(partial(_learn, classes), _Epoch(model))

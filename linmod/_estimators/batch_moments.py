@@ -41,28 +41,28 @@ class TooWideError(TooLargeError):
             )
 
 
-def class_totals(source: Source) -> dict[Any, float]:
-    """A pass for each class's weight."""
+def class_totals(source: Source) -> tuple[Array, Array]:
+    """A pass for the classes, and each one's weight."""
     source.expect_passes()
     return source.reduce(_totals, _add_totals)
 
 
-def _totals(data: Data) -> dict[Any, float]:
+def _totals(data: Data) -> tuple[Array, Array]:
+    if data.y.ndim == 2:
+        raise ValueError("class_weight='balanced' takes one label to a row when the rows are not in one place.")
     classes, codes = encode(data.y)
-    return dict(zip(classes.tolist(), np.bincount(codes, data.weights).tolist(), strict=True))
+    return classes, np.bincount(codes, data.weights)
 
 
-def _add_totals(first: dict[Any, float] | None, second: dict[Any, float], rows: int) -> dict[Any, float]:
-    first = first or {}
-    return first | {label: total + first.get(label, 0) for label, total in second.items()}
+def _add_totals(first: tuple[Array, Array], second: tuple[Array, Array], rows: int) -> tuple[Array, Array]:
+    classes, labels, totals = all_classes(first[0], second[0]), *map(np.concatenate, zip(first, second, strict=True))
+    return classes, np.bincount(np.searchsorted(classes, labels), totals)
 
 
-def balanced_weights(totals: dict[Any, float]) -> dict[Any, float]:
-    factors = class_factors(
-        "balanced", Labels(np.arange(len(totals)), np.arange(len(totals))), np.array([*totals.values()])
-    )
+def balanced_weights(classes: Array, totals: Array) -> dict[Any, float]:
+    factors = class_factors("balanced", Labels(classes, np.arange(len(classes))), totals)
     assert factors is not None
-    return dict(zip(totals, factors.tolist(), strict=True))
+    return dict(zip(classes.tolist(), factors.tolist(), strict=True))
 
 
 def all_classes(first: Array, second: Array) -> Array:
@@ -100,11 +100,9 @@ class _Folds(NamedTuple):
             raise
 
     @staticmethod
-    def merge(first: "_Folds | None", second: "_Folds", rows: int) -> "_Folds":
+    def merge(first: "_Folds", second: "_Folds", rows: int) -> "_Folds":
         turn = -rows % len(second.digests)
         second = second._replace(digests=second.digests[turn:] + second.digests[:turn])
-        if first is None:
-            return second
         if first.classes is not None and second.classes is not None:
             classes = all_classes(first.classes, second.classes)
             first, second = first._for_classes(classes), second._for_classes(classes)
@@ -140,7 +138,7 @@ def fit_by_moments(estimator: Any, source: Source, limit: int) -> Fitted:
         )
     if getattr(estimator, "jitter", None) or ARRAY.accepts(getattr(estimator, "precompute", None)):
         raise ValueError(f"{name} takes neither jitter nor a Gram matrix when the rows are not in one place.")
-    factors = balanced_weights(class_totals(source)) if class_weight == "balanced" else class_weight
+    factors = balanced_weights(*class_totals(source)) if class_weight == "balanced" else class_weight
     if factors:
         class_factors(factors, Labels(np.array([*factors], object), np.empty(0, int)), None)  # checks them
     folds = source.reduce(partial(_Folds.of, source.estimator, int(cv or 5), limit, factors), _Folds.merge)

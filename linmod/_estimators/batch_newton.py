@@ -19,7 +19,7 @@ from linmod._estimators.glm import _GLM
 from linmod._estimators.robust import HuberRegressor
 from linmod._matrix import Matrix
 from linmod._solvers.losses import Loss
-from linmod._solvers.objective import Limits, Objective, Result
+from linmod._solvers.objective import Limits, Objective, Result, Status
 from linmod._solvers.online import Spread
 from linmod._solvers.penalty import Penalty
 from linmod._solvers.remote import RemoteSearch, local_model, start_from
@@ -59,7 +59,7 @@ class _Survey(NamedTuple):
         classes, codes = encode(data.y)
         if estimator.class_weight is None:  # then only the classes' totals matter
             whole, totals = _spread(data.X, None, data.weights), np.bincount(codes, data.weights).tolist()
-            spreads = [whole and total and whole._replace(count=total) for total in totals]
+            spreads = [whole._replace(count=total) if whole and total else None for total in totals]
         else:
             spreads = [
                 _spread(data.X, None, (codes == c) * (1.0 if data.weights is None else data.weights))
@@ -68,9 +68,7 @@ class _Survey(NamedTuple):
         return _Survey({label: s for label, s in zip(classes.tolist(), spreads, strict=True) if s}, classes)
 
     @staticmethod
-    def merge(first: "_Survey | None", second: "_Survey", rows: int) -> "_Survey":
-        if first is None:
-            return second
+    def merge(first: "_Survey", second: "_Survey", rows: int) -> "_Survey":
         merged = {
             key: first.spreads[key].merge(new) if key in first.spreads else new for key, new in second.spreads.items()
         }
@@ -113,8 +111,8 @@ def _read_labels(classes: Array, targets: Array, factors: Array | None, data: Da
     return targets[places][codes], weights, None
 
 
-def _read_target(target: int, level: float, data: Data) -> tuple[Array, Array | None, None]:
-    return data.Y[:, target] - level, data.weights, None
+def _read_target(target: int, level: float, limit: float, data: Data) -> tuple[Array, Array | None, None]:
+    return np.clip(data.Y[:, target] - level, -limit, limit), data.weights, None
 
 
 def _read_glm(estimator: Any, data: Data) -> tuple[Array, Array | None, Array | None]:
@@ -131,9 +129,8 @@ def fit_by_newton(estimator: Any, source: Source, limit: int) -> Fitted:
     source.expect_passes()
     name, solver = type(estimator).__name__, getattr(estimator, "solver", "auto")
     if not hasattr(estimator, "_plan"):
-        return _fit_residuals(
-            estimator, source, source.reduce(partial(_Survey.of, source.estimator), _Survey.merge), limit
-        )
+        survey = source.reduce(partial(_Survey.of, source.estimator), _Survey.merge)
+        return (_fit_huber if isinstance(estimator, HuberRegressor) else _fit_ridge)(estimator, source, survey, limit)
     if solver not in _SOLVERS:
         raise ValueError(
             f"When the rows are not in one place, {name}'s solver must be one of {_SOLVERS}, not {solver!r}."
@@ -176,34 +173,54 @@ def _refit(search: RemoteSearch, limits: Limits, loss: Loss, theta: Array) -> Re
     return search.minimise(theta, limits)
 
 
-def _fit_residuals(estimator: Any, source: Source, survey: _Survey, limit: int) -> Fitted:
-    """Huber or ridge, one target at a time."""
-    template, huber = source.template(), isinstance(estimator, HuberRegressor)
-    labelled = survey.stand_in(template, [])
-    data, labels = (labelled, {}) if huber else estimator._regression(labelled)
+def _fit_ridge(estimator: Any, source: Source, survey: _Survey, limit: int) -> Fitted:
+    """One target at a time."""
+    template = source.template()
+    data, labels = estimator._regression(labelled := survey.stand_in(template, []))
     design, targets = Design(data.X, data.weights, data.centred), Design(Matrix(data.Y), data.weights, data.centred)
     alphas = np.full(data.Y.shape[1], as_floats(estimator.alpha, "alpha"))
-    if not huber and not (alphas > 0).all():
+    if not (alphas > 0).all():
         TooWideError.check("Ridge with alpha=0", template.X.shape[1], limit)
-    limits, thetas, statuses = Limits(estimator.tol / (1 if huber else 100), estimator.max_iter or 100), [], []
-    for i, level in enumerate(targets.centre * (not labels)):
-        loss = Loss("huber", estimator.epsilon) if huber else Loss("squared")
-        objective = Objective(design, data.Y[:, i] - level, loss, Penalty(), data.centred)
+    limits, results, levels = Limits(estimator.tol / 100, estimator.max_iter or 100), [], targets.centre * (not labels)
+    for i, level in enumerate(levels):
+        objective = Objective(design, data.Y[:, i] - level, Loss("squared"), Penalty(), data.centred)
         objective.penalise(0, alphas[i])
-        reader = _label_reader(estimator, labelled, objective) if labels else partial(_read_target, i, level)
-        scale = huber * ((targets.squares[i] / design.total_weight) ** 0.5 or 1e-150)
-        search = RemoteSearch(source, reader, objective, template.X.shape[1] <= limit, scale)
-        if (theta := previous_parameters(estimator, design, 1)) is not None:
-            theta[-1] -= level
-        point, status = search.minimise(theta, limits)
-        thetas.append(np.append(point.theta[:-1], point.theta[-1] + level))
-        statuses.append(status)
-    if not all(status.converged for status in statuses):
-        _warn(f"{type(estimator).__name__} failed to converge in {limits.max_iter} iterations.", ConvergenceWarning)
-    theta = np.array(thetas)
+        reader = _label_reader(estimator, labelled, objective) if labels else partial(_read_target, i, level, np.inf)
+        results.append(RemoteSearch(source, reader, objective, False).minimise(None, limits))
+    theta, statuses = np.hstack([point.theta for point, _ in results]), [status for _, status in results]
+    _warn_if_short(estimator, statuses)
     fitted = linear_attributes(
-        template._replace(y=data.y), theta[:, :-1], design.centre, theta[:, -1].copy(), len(theta) == 1
+        template._replace(y=data.y), theta[:-1].T, design.centre, theta[-1] + levels, len(levels) == 1
     )
-    if huber:
-        return fitted | {"scale_": float(search.scale), "n_iter_": statuses[0].n_iter}
     return fitted | labels | {"n_iter_": np.array([status.n_iter for status in statuses]), "solver_": "newton-cg"}
+
+
+def _fit_huber(estimator: Any, source: Source, survey: _Survey, limit: int) -> Fitted:
+    """Huge outliers would hide the other rows' loss in rounding, so y is clipped beyond the reach of the last fit."""
+    data = survey.stand_in(template := source.template(), [])
+    design, targets = Design(data.X, data.weights, data.centred), Design(Matrix(data.Y), data.weights, data.centred)
+    objective = Objective(design, np.zeros(2), Loss("huber", estimator.epsilon), Penalty(), data.centred)
+    objective.penalise(0, estimator.alpha)
+    level, scale, n_iter = targets.centre[0], (targets.squares[0] / design.total_weight) ** 0.5 or 1e-150, 0
+    if (theta := previous_parameters(estimator, design, 1)) is not None:
+        theta[-1] -= level
+    bound, extent = np.inf, targets.squares[0] ** 0.5
+    for _ in range(30):
+        search = RemoteSearch(
+            source, partial(_read_target, 0, level, bound), objective, template.X.shape[1] <= limit, scale
+        )
+        point, status = search.minimise(theta, Limits(estimator.tol, estimator.max_iter))
+        coef, move, scale, n_iter = point.theta[:-1], point.theta[-1, 0], search.scale, n_iter + status.n_iter
+        reach = np.abs(coef[:, 0]) @ np.sqrt(design.squares) + estimator.epsilon * scale
+        level, theta = level + move, np.vstack([coef, 0])
+        if reach + abs(move) < bound and min(bound, extent) <= 1e3 * reach:
+            break
+        bound = 10 * reach
+    _warn_if_short(estimator, [status])
+    fitted = linear_attributes(template, coef.T, design.centre, np.array([level]), True)
+    return fitted | {"scale_": float(scale), "n_iter_": min(n_iter, estimator.max_iter)}
+
+
+def _warn_if_short(estimator: Any, statuses: list[Status]) -> None:
+    if short := [status.n_iter for status in statuses if not status.converged]:
+        _warn(f"{type(estimator).__name__} failed to converge after {short[0]} iterations.", ConvergenceWarning)

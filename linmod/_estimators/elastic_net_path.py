@@ -67,6 +67,9 @@ class _Path(_PerColumnPenalty, _AlphaGrid):
         return {"path_": (alphas, coefs, outcomes[:, GAP] / problem.weight, outcomes[:, N_ITER].astype(int).tolist())}
 
 
+_Path.__name__ = "enet_path"  # as its errors should call it
+
+
 def enet_path(
     X: Input,
     y: Input,

@@ -154,9 +154,9 @@ class LarsCV(_LarsPath):
 
     _target_dimensions: ClassVar[tuple[int, ...]] = (1,)
 
-    def fit(self, X: Input, y: Input, **params: Any) -> Self:
+    def fit(self, X: Input, y: Input, sample_weight: Input = None, **params: Any) -> Self:
         """Choose alpha, and refit on all rows. `params`, such as `groups`, go to the splitter."""
-        return self._checked_fit(X, y, **params)
+        return self._checked_fit(X, y, sample_weight, **params)
 
     def _fit(self, data: Data, **params: Any) -> Fitted:
         def path(problem: Problem) -> Knots:
@@ -269,6 +269,9 @@ class _Function(_LarsPath):
         coefs = kept.dense(len(problem.squares), dtype)
         result = kept.levels / problem.weight, path.active(), coefs.T if self.return_path else coefs[0]
         return (*result, len(path.levels) - 1) if self.return_n_iter else result
+
+
+_Function.__name__ = "lars_path"  # as its errors should call it
 
 
 def lars_path(

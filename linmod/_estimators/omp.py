@@ -107,9 +107,9 @@ class OrthogonalMatchingPursuitCV(Regressor):
 
     _target_dimensions: ClassVar[tuple[int, ...]] = (1,)
 
-    def fit(self, X: Input, y: Input, **params: Any) -> Self:
+    def fit(self, X: Input, y: Input, sample_weight: Input = None, **params: Any) -> Self:
         """Choose the number of columns, and refit on all rows. `params`, such as `groups`, go to the splitter."""
-        return self._checked_fit(X, y, **params)
+        return self._checked_fit(X, y, sample_weight, **params)
 
     def _fit(self, data: Data, **params: Any) -> Fitted:
         p = data.X.shape[1]

@@ -160,7 +160,8 @@ class _Online(Sparsifiable):
         return task.fitted | published | {"_model": model, "_quick": None, "n_iter_": n_iter}
 
     def _new_model(self, data: Data, units: Units | None, coef: Array, bias: Array) -> OnlineModel:
-        return OnlineModel(State.of(*(units.inward(coef, bias) if units else (coef, bias))), units, data.X.source.dtype)
+        state = State.of(*(units.inward(coef, bias) if units else (coef, bias)))
+        return OnlineModel(state, units, data.X.source.dtype, seed=draw_seed(None) if self.random_state is None else 0)
 
     def _review(
         self, model: OnlineModel, state: State, data: Data, task: Task
@@ -264,7 +265,8 @@ class _Online(Sparsifiable):
             if unchanged and _is_narrow(data.X) and checked._terms(data, rule, units) is None:
                 features, compacted = _compact(data.X)
                 data, state = data._replace(X=compacted), state.with_spare(features)
-            seed = draw_seed(self.random_state) + int(state.outputs[0, T]) - 1 if len(task.y) > 1 else 0
+            source = model.seed if self.random_state is None else self.random_state
+            seed = draw_seed(source) + int(state.outputs[0, T]) - 1 if len(task.y) > 1 else 0
             state = checked._train(state, units, data, task, Epochs(1, None, 1, seed), validated=False)[0]
             with model.lock:
                 model.commit(state, features)

@@ -135,6 +135,9 @@ def fit_path(
     return vars(path._checked_fit(X, y, sample_weight))["path_"]
 
 
+_Path.__name__ = "fit_path"  # as its errors should call it
+
+
 class PathCV(_Path):
     """Chooses an estimator's alpha by cross-validating its path, and then predicts as the refitted estimator.
 
@@ -149,7 +152,8 @@ class PathCV(_Path):
     path_ : PenaltyPath
         On all rows.
     estimator_
-        The fit on all rows at `alpha_`. Its `coef_`, `intercept_` and `classes_` are attributes here too.
+        The fit on all rows at `alpha_`. Its `coef_`, `intercept_` and `classes_` are attributes here too, and its
+        `predict_proba`, `predict_log_proba` and `decision_function` are methods.
     """
 
     cv: Annotated[Any, FOLDS("The folds. A number keeps a classifier's class shares in each; None gives 5.")] = None

@@ -99,6 +99,7 @@ class PolynomialFeatures(Estimator):
 
     @property
     def powers_(self) -> Array:
+        """The exponent of each input in each output."""
         monomials, shape = self._monomials(), (vars(self)["n_output_features_"], vars(self)["n_features_in_"])
         check_room("powers_", shape, 8)
         return np.array([np.bincount(np.array(term, int), minlength=shape[1]) for term in monomials]).reshape(shape)

@@ -12,7 +12,7 @@ from linmod._core.memory import check_room
 from linmod._core.params import (
     DICT,
     NONE,
-    Kind,
+    SHARE,
     MaxIter,
     RandomState,
     Verbose,
@@ -103,9 +103,7 @@ class QuantileRegressor(_Robust):
     n_iter_ : int
     """
 
-    quantile: Annotated[
-        float, Kind("a float in (0, 1)", lambda q: number(0, 1, above=True).accepts(q) and q < 1)("The quantile.")
-    ] = 0.5
+    quantile: Annotated[float, SHARE("The quantile.")] = 0.5
     alpha: Alpha = 1.0
     solver: Annotated[
         str,

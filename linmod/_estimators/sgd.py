@@ -11,7 +11,7 @@ from linmod._core.classifier import Classifier, ClassWeight, Labels, class_facto
 from linmod._core.inputs import is_dask
 from linmod._core.linear import Regressor
 from linmod._core.metrics import r2
-from linmod._core.params import BOOL, INFINITY, NONE, Kind, RandomState, integer, number, one_of
+from linmod._core.params import BOOL, INFINITY, NONE, SHARE, RandomState, integer, number, one_of
 from linmod._core.prediction import log_probabilities, predict_rows
 from linmod._core.typing import Array, Fitted, Input
 from linmod._design.passes import cross
@@ -25,7 +25,6 @@ from linmod._solvers.sgd import Examples, Rule
 _SCHEDULES = "constant", "optimal", "invscaling", "adaptive"
 _REGRESSION_LOSSES = "squared_error", "huber", "epsilon_insensitive", "squared_epsilon_insensitive"
 _PROBABILITY_LINKS = {"log_loss": "ovr", "modified_huber": "modified_huber"}
-_SHARE = Kind("a float in (0, 1)", lambda value: number(0, 1, above=True).accepts(value) and value < 1)
 Eta0 = Annotated[float, number(0)("The first learning rate, unless that is 'optimal'. For 'pa1' and 'pa2', their C.")]
 PowerT = Annotated[float, number()("The 'invscaling' rate is eta0 / t**power_t.")]
 Average = Annotated[int, (BOOL | integer(0))("Whether to average the iterates; or from which update to do so.")]
@@ -42,7 +41,7 @@ Aggressiveness = Annotated[float, number(0, above=True)("The longest step, or fo
 
 class _Supervised(_Online):
     early_stopping: Annotated[bool, BOOL("Whether to stop by the score on some rows that are set aside.")] = False
-    validation_fraction: Annotated[float, _SHARE("Their share.")] = 0.1
+    validation_fraction: Annotated[float, SHARE("Their share.")] = 0.1
     n_iter_no_change: Annotated[int, integer(1)("How many epochs in a row may fail to improve.")] = 5
 
     def fit(
@@ -297,7 +296,10 @@ class PassiveAggressiveClassifier(_OnlineClassifier):
 
 
 class PassiveAggressiveRegressor(_OnlineRegressor):
-    """Takes the shortest step that predicts each row to within `epsilon` (Crammer and others, 2006)."""
+    """Takes the shortest step that predicts each row to within `epsilon` (Crammer and others, 2006).
+
+    The attributes are those of `SGDRegressor`.
+    """
 
     C: Aggressiveness = 1.0
     loss: Annotated[str, one_of(*_REGRESSION_LOSSES[2:])("PA-I or PA-II.")] = "epsilon_insensitive"

@@ -121,9 +121,8 @@ class ElasticTrack(Track):
         for columns, coefs, outcomes, _ in follow_path(problem, self.terms, alphas, ratio, self.stopping):
             self.reports.append(outcomes)
             sizes, (l1, l2) = np.sqrt((coefs**2).sum(2)), self.terms[L1 : L2 + 1, columns]
-            penalties = alphas[done : (done := done + len(coefs))] * (
-                sizes * (ratio * l1 + (1 - ratio) / 2 * l2 * sizes)
-            ).sum(1)
+            penalties = alphas[done : done + len(coefs)] * (sizes * (ratio * l1 + (1 - ratio) / 2 * l2 * sizes)).sum(1)
+            done += len(coefs)
             for coef, deviance in zip(coefs, 2 * (outcomes[:, OBJECTIVE] - problem.weight * penalties), strict=True):
                 dense = np.zeros(problem.yx.shape)
                 dense[:, columns] = coef.T

@@ -98,7 +98,11 @@ class Fitter:
             for result in results:
                 self.passed = [*self.passed[-1:], (sum(strengths[done]), result.point.theta)]
                 self.point, done = result.point, done + 1
-                yield result if self.method in self.steps or not objective.smooth else self._diagnosed(result)
+                yield (
+                    result
+                    if self.method in self.steps or not objective.smooth
+                    else self._diagnosed(result, strengths[done - 1])
+                )
 
     def penalise(self, l1: float, l2: float) -> None:
         objective = self.objective
@@ -142,9 +146,10 @@ class Fitter:
         step = self.steps.get(self.method, self.cholesky if self.objective.smooth else self.gram_descent)
         return minimise(self.objective, step, point, self.limits)
 
-    def _diagnosed(self, result: Result) -> Result:
+    def _diagnosed(self, result: Result, strength: Strength) -> Result:
         """Most methods slow to a halt in a loss's tail, and only Newton steps show that it has no end."""
         objective, (point, status) = self.objective, result
+        objective.penalise(*strength)
         if status.diverging or not objective.has_unpenalised:
             return result
         curvatures = objective.mean_curvatures(point)
@@ -168,9 +173,7 @@ class Fitter:
         objective, (p, k), limits = self.objective, point.theta[:-1].shape, self.limits
         sides, inside = sides_of(objective.unit_terms[:, :-1])[[1, 0, 2]], np.zeros(p, bool)  # slopes pull backwards
 
-        scratch = np.empty(
-            p * (k if k > 1 else min(len(strengths), BATCH))
-        )  # reused, since new pages cost as much as a pass
+        scratch = np.empty(p * max(k, min(len(strengths), BATCH)))  # reused, since new pages cost as much as a pass
 
         def measure(points: list[Point], batch: list[Strength]) -> tuple[Array, Array]:
             slopes = np.array([point.rows.slopes for point in points]).transpose(1, 0, 2).reshape(len(objective.y), -1)
@@ -178,7 +181,7 @@ class Fitter:
             (correlations := scratch[: p * slopes.shape[1]].reshape(p, -1)).fill(0)
             correlations = objective.design.correlate(slopes, weighted=False, onto=correlations)[:, :, None]
             pressure, worst = _backend.screen.pressure(
-                correlations, sides, np.array(batch)[:, 0].repeat(k), inside, noise
+                correlations, sides, np.array(batch, float)[:, 0].repeat(k), inside, noise
             )
             return pressure, worst.reshape(-1, k).max(1)
 
@@ -200,7 +203,7 @@ class Fitter:
             )
             if self._outgrown(int(inside.sum())):
                 inside[:], rough = True, False
-            left = Limits(max(limits.tol, 0.1 * rough), limits.max_iter - spent)
+            left = Limits(max(limits.tol, 0.1 * rough), min(limits.max_iter - spent, 10 if rough else limits.max_iter))
             results = self._on_columns(np.flatnonzero(inside), point, batch, left, rough)
             pressure, worst = measure([result.point for result in results], batch)
             retries += 1

@@ -29,7 +29,7 @@ def rows_of(loss: Loss, y: Array, predictor: Array) -> Rows:
         means = _backend.special.expit(predictor)
         variances = np.maximum(means * _backend.special.expit(-predictor), 1e-300)
         return Rows(means, variances, y - means, variances, variances)
-    means = predictor if loss.is_identity else np.exp(predictor)
+    means = predictor if loss.is_identity else np.exp(np.maximum(predictor, -100))  # so that no power of it underflows
     slopes = np.ones(len(y)) if loss.is_identity else means
     # `pulls` is the mean's slope over the variance, and `bends` the slope of its logarithm.
     bends: Array | float
@@ -76,14 +76,14 @@ class Information:
         Z = self.design.rows(block).apply(self.whitening)
         return np.column_stack([np.full(len(Z), self.level), Z]) if self.intercept else Z
 
-    def newton_step(self, scores: Array) -> tuple[float, Array]:
-        """From the weighted scores: the squared length of a scoring step, and the change in each row's predictor."""
+    def newton_step(self, scores: Array) -> tuple[float, float, Array]:
+        """From the weighted scores: a scoring step's squared length in the slopes and in the level, and in each row."""
         step, total = (
             self.whitening.T @ self.design.correlate(scores[:, None], weighted=False),
             scores.sum() * self.intercept,
         )
         change = self.design.apply(self.whitening @ step)[:, 0] + self.level**2 * total
-        return float((step**2).sum() + (self.level * total) ** 2), change
+        return float((step**2).sum()), float(self.level * total) ** 2, change
 
     def sandwich(self, rows: Rows, weights: Array, cov_type: str, groups: Array | None) -> Array:
         """A factor F of the robust covariance F F'. `groups` numbers each row's cluster."""

@@ -166,7 +166,7 @@ class Objective:
             plain = self.start()
             return point if point.value <= plain.value else plain
         if not np.isfinite(point.value):
-            raise ValueError("The loss is infinite at the start. With the identity link, fit an intercept.")
+            raise ValueError("The loss is infinite at the start. Fit an intercept, or loosen the bounds.")
         return point
 
     def penalty(self, theta: Array) -> float:

@@ -78,9 +78,12 @@ class Spread(NamedTuple):
 class OnlineModel:
     """Learning works on a copy of what it touches, and commits that under `lock`. A learner holds `turn`."""
 
-    def __init__(self, state: State, units: Units | None, dtype: Any, spread: Spread | None = None) -> None:
+    def __init__(
+        self, state: State, units: Units | None, dtype: Any, spread: Spread | None = None, seed: int = 0
+    ) -> None:
         self.state, self.units, self.dtype = state, units, dtype
         self.spread = spread  # of a stream whose units are still under review
+        self.seed = seed  # of the shuffles of `partial_fit`, if the estimator has no `random_state`
         self.lock, self.turn = threading.RLock(), threading.Lock()
 
     def as_data(self) -> dict[str, Any]:
@@ -88,7 +91,7 @@ class OnlineModel:
         with self.lock:
             units, spread = (part and tuple(part) for part in (self.units, self.spread))
             state = self.state.part(slice(None), "K")._asdict()
-            return state | {"dtype": np.dtype(self.dtype).name, "units": units, "spread": spread}
+            return state | {"dtype": np.dtype(self.dtype).name, "units": units, "spread": spread, "seed": self.seed}
 
     @classmethod
     def from_data(cls, data: dict[str, Any], p: int, k: int) -> "OnlineModel":
@@ -103,7 +106,7 @@ class OnlineModel:
             isinstance(array, np.ndarray) and (array.dtype, array.shape) == (float, shape) for array, shape in shapes
         ):
             raise ValueError(f"The online state is not that of {p} features and {k} outputs.")
-        return cls(state, units, {"float32": np.float32, "float64": float}[data["dtype"]], spread)
+        return cls(state, units, {"float32": np.float32, "float64": float}[data["dtype"]], spread, int(data["seed"]))
 
     def parameters(self, features: Array | None = None) -> tuple[Array, Array]:
         """The coefficients (outputs x features) and intercepts in X's units; or those of `State.with_spare`."""

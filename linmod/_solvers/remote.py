@@ -38,15 +38,13 @@ class Sums(NamedTuple):
     move: float  # the largest of a row's predictor along the step that led here
 
     @staticmethod
-    def merge(first: "Sums | None", second: "Sums", rows: int) -> "Sums":
-        if first is None:
-            return second
+    def merge(first: "Sums", second: "Sums", rows: int) -> "Sums":
         totals: Any = map(operator.add, first, second)
         return Sums(*totals)._replace(move=max(first.move, second.move))
 
 
-def add(first: Array | None, second: Array, rows: int) -> Array:
-    return second if first is None else first + second
+def add(first: Array, second: Array, rows: int) -> Array:
+    return first + second
 
 
 class Reading(NamedTuple):
@@ -167,7 +165,7 @@ class RemoteSearch:
         if theta is not None and not self.kept.point.value <= self.kept.sums.plain:
             self.kept = self._at(origin, self.scale, None)
         if not np.isfinite(self.kept.point.value):
-            raise ValueError("The loss is infinite at the start. With the identity link, fit an intercept.")
+            raise ValueError("The loss is infinite at the start. Fit an intercept, or loosen the bounds.")
         # It does not count as smooth, since refining a step along its line would take as many passes as new steps.
         status = Status(*Delegate(self, False, self.kept.sums.plain).minimise(limits.tol, limits.max_iter))
         self.scale = self.kept.scale

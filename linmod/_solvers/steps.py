@@ -217,6 +217,20 @@ class DescentStep:
         wanted = 1.0 * ((point.theta != 0) | (np.abs(gradient) >= 0.95 * objective.l1))
         theta, *others = (A.T.copy() for A in (point.theta, wanted, point.rows.slopes, point.rows.curvatures))
         self.sweeper.cycle(theta, *others, *objective.strengths, _accuracy(last_gain), self.negligible * point.value)
-        if objective.smooth and len(theta) > 1:  # adding the same to all classes can only raise the penalty
-            theta -= theta.mean(0)
+        if len(theta) > 1:
+            theta -= _common_shift(theta, objective)
         return theta.T - point.theta
+
+
+def _common_shift(theta: Array, objective: Objective) -> Array:
+    """Taking the same from all classes leaves the loss alone. This is what gives each column its least penalty.
+
+    It is a median of the coefficients and of the points where the L2 term's slope cancels one of the L1 term's.
+    """
+    k, (_, l1, l2, lower, upper), used = len(theta), objective.terms, np.flatnonzero(theta.any(0))
+    values, l1, l2, shift = theta[:, used], l1[used], l2[used], np.zeros(theta.shape[1])
+    centre = np.where((l1 > 0) & (l2 == 0), 0, values.mean(0))
+    points = centre + l1 / np.maximum(l2, 1e-100 * l1 + 1e-300) * np.linspace(-1, 1, k + 1)[:, None].round(12)
+    best = np.median(np.vstack([values, points]), 0)
+    shift[used] = np.clip(best, values.max(0) - upper[used], values.min(0) - lower[used])
+    return shift
