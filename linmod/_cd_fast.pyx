@@ -40,7 +40,8 @@ cdef class Factor:
     def members(self):
         members = np.empty(self.factor.size, np.intp)
         cdef Py_ssize_t[::1] view = members
-        memcpy(&view[0], self.factor.members, self.factor.size * sizeof(Py_ssize_t))
+        if self.factor.size:
+            memcpy(&view[0], self.factor.members, self.factor.size * sizeof(Py_ssize_t))
         return members
 
 

@@ -79,12 +79,14 @@ cdef class ActiveSet:
         for i in range(self.F.size - 1, -1, -1):
             if not signs[self.F.members[i]]:
                 remove(&self.F, i)
+                spend(&self.unchecked, self.F.size * self.F.size)
         self.reopen()
         for j in range(self.size):
             self.signs[j] = signs[j]
             if signs[j] and self.open[j]:
                 accept(&self.F, j, max(propose(&self.F, self.row(j), self.row(j)[j]), DBL_EPSILON * self.row(j)[j]))
                 self.open[j] = 0
+                spend(&self.unchecked, self.F.size * self.F.size)
         self.recompute()
         return 0
 

@@ -1,6 +1,6 @@
 """Products of a row's entries, in order of degree and then of their factors."""
 
-from cython cimport floating
+from cython cimport boundscheck, floating
 from libc.stdint cimport int32_t, int64_t
 
 from linmod._matrix cimport Matrix
@@ -56,6 +56,7 @@ cdef inline Py_ssize_t expand(
     return values - start if degree >= lowest else 0
 
 
+@boundscheck(False)  # a row with no terms begins at the end of the output
 def expand_rows(
     Matrix X, Py_ssize_t first, Py_ssize_t last, plan, floating[::1] values, Index[::1] columns, Py_ssize_t offset
 ):

@@ -12,9 +12,11 @@ if host_machine.cpu_family() == 'x86_64' and cc.get_argument_syntax() == 'gcc' a
   }
 endif
 
+checked = get_option('checked')
+checks = checked ? 'True' : 'False'
 cython = [
   find_program('cython'), '-3', '--fast-fail', '--depfile', '-I', meson.project_source_root(),
-  '-X', 'boundscheck=False,wraparound=False,cdivision=True,initializedcheck=False,auto_pickle=False',
+  '-X', f'boundscheck=@checks@,initializedcheck=@checks@,wraparound=False,cdivision=True,auto_pickle=False',
 ]
 c_args = cc.get_supported_arguments(
   '-fno-math-errno', '-fno-trapping-math', '-ffp-contract=fast', '-fno-loop-unroll-and-jam',
@@ -25,7 +27,12 @@ if cc.get_argument_syntax() == 'gcc'
   # A line passed to a function that is not inlined goes through memory, which costs more than a short row does.
   c_args += '-DCYTHON_INLINE=inline __attribute__((always_inline))'
 endif
+sanitizers = checked ? ['-fsanitize=address,undefined,float-cast-overflow', '-fno-sanitize-recover=all'] : []
+if checked
+  c_args += sanitizers + ['-O1', '-g1', '-fno-omit-frame-pointer']  # -O3 takes several times as long to compile
+endif
 common = {
+  'link_args': sanitizers,
   'dependencies': cc.find_library('m', required: false),
   'limited_api': '3.11',
   'install': true,

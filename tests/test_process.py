@@ -113,18 +113,51 @@ def test_a_forked_child_can_fit():
 
 
 @posix
-@pytest.mark.parametrize("estimator", ["MultiTaskLasso(1e-9, **endless)", "MultiTaskLassoCV(alphas=[1e-9], **endless)"])
-def test_ctrl_c_ends_a_fit_that_would_not_end(estimator):
-    assert "stopped" in run_code(f"""
-        import os, signal, threading, support
+def test_ctrl_c_ends_a_fit_in_every_family():
+    """The first group would go on for hours. The others cannot, so they are repeated until the signal comes."""
+    run_code("""
+        import faulthandler, signal, warnings, numpy as np, support
         from linmod import *
-        endless = dict(tol=0, max_iter=10**15, n_jobs=2)
+        warnings.simplefilter("ignore")
         X, Y = support.regression(300, 600, 4, rho=0.99999)
-        model = {estimator}
-        signal.signal(signal.SIGINT, signal.default_int_handler)
-        threading.Timer(1, os.kill, (os.getpid(), signal.SIGINT)).start()
-        try:
-            model.fit(X, Y)
-        except KeyboardInterrupt:
-            print("stopped", not hasattr(model, "coef_") or exit(1))
+        y, labels, tall = np.abs(Y[:, 0]), Y.argsort(0)[:, 0] % 3, X[:, :40]
+        endless = dict(tol=0, max_iter=10**15, n_jobs=2)
+        fits = [
+            (MultiTaskLasso(1e-9, **endless), X, Y),
+            (MultiTaskLassoCV(alphas=[1e-9], **endless), X, Y),
+            (LogisticRegression(alpha=1e-9, solver="sag", **endless), X, labels),
+            (SGDClassifier(**endless | dict(tol=None)), X, labels),
+            (RANSACRegressor(max_trials=10**15, stop_probability=1), tall, y),
+
+            (LassoCV(**endless), X, y),
+            (LassoLarsCV(), X, y),
+            (OrthogonalMatchingPursuitCV(), X, y),
+            (LinearRegression(), X, y),
+            (RidgeCV(), X, y),
+            (BayesianRidge(**endless), X, y),
+            (ARDRegression(**endless), X, y),
+            (LogisticRegressionCV(**endless), X, labels),
+            (PoissonRegressor(**endless), tall, y),
+            (PathCV(PoissonRegressor(l1_ratio=1, **endless)), X, y),
+            (HuberRegressor(**endless), X, y),
+            (QuantileRegressor(alpha=0), X, y),
+            (TheilSenRegressor(), tall, y),
+        ]
+
+        def interrupt(call):
+            faulthandler.dump_traceback_later(120, exit=True)
+            try:
+                signal.setitimer(signal.ITIMER_REAL, 0.2, 30)  # again, in case a finaliser swallows it
+                while True:
+                    call()
+            except KeyboardInterrupt:
+                signal.setitimer(signal.ITIMER_REAL, 0)
+
+        Lasso().fit(X, y)  # an import that is interrupted cannot always be repeated
+        signal.signal(signal.SIGALRM, signal.default_int_handler)
+        for model, *data in fits:
+            interrupt(lambda: model.fit(*data))
+        assert not any(hasattr(model, "n_features_in_") for model, *_ in fits[:5])
+        interrupt(lambda: PolynomialFeatures().fit_transform(tall))
+        interrupt(lambda: fit_batches(LogisticRegression(**endless), 10 * [(X, labels)]))
     """)

@@ -2,7 +2,7 @@
 # Their integers have 32 bits, which any square matrix that fits in memory respects.
 
 from scipy.linalg.cython_blas cimport dsyrk, dtrsm
-from scipy.linalg.cython_lapack cimport dgeqrt, dpotrf
+from scipy.linalg.cython_lapack cimport dgeqrt3, dlarfb, dpotrf
 
 
 cdef inline void divide_by_transposed(int m, int n, const double* L, double* B, int stride) noexcept nogil:
@@ -25,6 +25,11 @@ cdef inline int factorise(int n, double* A, int stride) noexcept nogil:
 
 
 cdef inline void householder(int m, int n, int block, double* A, int stride, double* scratch) noexcept nogil:
-    """Put the R factor of m x n A in its upper triangle. `scratch` holds 2 block n values."""
-    cdef int info
-    dgeqrt(&m, &n, &block, A, &stride, scratch, &block, scratch + block * n, &info)
+    """Triangularise the first `block` columns of m x n A, and reflect the others. `scratch` holds block n values."""
+    cdef int info, rest = n - block
+    dgeqrt3(&m, &block, A, &stride, scratch, &block, &info)
+    if rest:
+        dlarfb(
+            "L", "T", "F", "C", &m, &rest, &block, A, &stride, scratch, &block, A + <Py_ssize_t> block * stride,
+            &stride, scratch + block * block, &rest,
+        )
