@@ -82,7 +82,7 @@ cdef class Matrix:
         cdef Matrix other = self.view()
         cdef Py_ssize_t i
         other.picks = np.asarray(picks)
-        other.lines.picks = &picks[0]
+        other.lines.picks = &picks[0] if picks.shape[0] else NULL
         other.lines.count = picks.shape[0]
         other.size = 0 if self.sparse else picks.shape[0] * self.lines.length
         for i in range(picks.shape[0] if self.sparse else 0):
