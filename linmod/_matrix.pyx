@@ -73,7 +73,7 @@ cdef class Matrix:
     def minus(self, shift):
         """The view with shift[j] taken from each stored column j."""
         cdef Matrix other = self.view()
-        other.shift = shift
+        other.shift = shift if shift is None or shift.flags.aligned else shift.copy()  # Dask unpickles it in place
         other.aim_shift(self.by_column)
         return other
 
