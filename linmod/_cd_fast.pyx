@@ -246,7 +246,7 @@ cdef class Solver(ModelSolver):
             elif step_cost <= allowance:
                 credit = step_cost
                 allowance -= step_cost
-            elif not exact and 0 < self.gap < last_gap and allowance > MEMORY * cost:
+            elif not exact and 1e-17 * Q.target_squares < self.gap < last_gap and allowance > MEMORY * cost:
                 allowance -= cost * self.sweeps(0) + self.column_cost * Q.size
             else:
                 self.n_iter = max(self.n_iter, 1)

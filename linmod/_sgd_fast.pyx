@@ -44,13 +44,6 @@ cdef struct Output:  # a row of the model's `outputs`
     double label, positive_weight, loss, l1_owed, l2_owed
 
 
-def shuffled(Py_ssize_t[::1] order, uint64_t state):
-    """Shuffle in place, and return the generator's next state."""
-    with nogil:
-        shuffle(order.shape[0], &order[0], &state)
-    return state
-
-
 @final
 cdef class Trainer:
     """Updates `weights`, `debts` (both features x outputs) and `outputs` in place.
@@ -95,11 +88,68 @@ cdef class Trainer:
         self.paid, self.decayed = &lazy[0], &lazy[0] + size
         self.steps, self.backup = &scratch[8], &scratch[8] + self.batch * self.k
 
-    def epoch(self, Matrix X, const double[::1] y, const double[::1] weights, const Py_ssize_t[::1] order):
-        """Learn from the rows in this order. For a classifier, y is compared with each output's label."""
-        with nogil:
-            self.learn(&X.lines, &y[0], NULL if weights is None else &weights[0], &order[0], order.shape[0])
-            self.settle(X.sparse)
+    def train(self, examples, Py_ssize_t[::1] order, epochs, validate, advance):
+        """Learn from the rows in `order`, which is shuffled in place. Return the number of epochs.
+
+        For a classifier, y is compared with each output's label. `validate`, if given, returns each output's score,
+        to be maximised in place of the training objective. `advance`, if given, hears of each epoch.
+        """
+        cdef Matrix X = examples.X
+        cdef const double[::1] y = examples.y, weights = examples.weights, scores = None
+        cdef const double* w = NULL if weights is None else &weights[0]
+        cdef double[:, ::1] records = np.zeros((self.k, 3))  # the first loss, the best value, and the epochs since
+        cdef Py_ssize_t i, c, n_iter, n = order.shape[0], patience = epochs.patience
+        cdef bint shuffling = epochs.seed is not None, stopping = epochs.tol is not None, going
+        cdef bint may_explode = self.batch > 1 and self.loss in (SQUARED_HINGE, SQUARED_ERROR, SQUARED_INSENSITIVE)
+        cdef uint64_t seed = epochs.seed or 0
+        cdef double value, tol = epochs.tol or 0, total = 0 if w else n
+        cdef Output* output
+        for i in range(n if w else 0):
+            total += w[order[i]]
+        for n_iter in range(1, epochs.most + 1):
+            with nogil:
+                for c in range(self.k):
+                    self.outputs[c].loss = 0
+                if shuffling:
+                    shuffle(n, &order[0], &seed)
+                self.learn(&X.lines, &y[0], w, &order[0], n)
+                self.settle(X.sparse)
+            for c in range(self.k):
+                output = self.outputs + c
+                if n_iter == 1:
+                    records[c, 0], records[c, 1] = output.loss, INFINITY
+                if not isfinite(output.loss + output.bias) or (may_explode and output.loss > 1e4 * records[c, 0]):
+                    raise FloatingPointError(n_iter)
+            if advance:
+                advance(1)
+            if not stopping:
+                continue
+            scores, going = validate and validate(), False
+            for c in range(self.k):
+                output = self.outputs + c
+                value = -scores[c] if validate else output.loss / (total or 1) + self.penalty(c)
+                records[c, 2] = records[c, 2] + 1 if value > records[c, 1] - tol else 0
+                records[c, 1] = min(records[c, 1], value)
+                if records[c, 2] >= patience:
+                    records[c, 2] = 0
+                    output.pace *= 0.2 if self.schedule == ADAPTIVE and self.eta0 * output.pace > 1e-6 else 0
+                going |= output.pace != 0
+            if not going:
+                break
+        return n_iter
+
+    cpdef double penalty(self, Py_ssize_t c):
+        """That of an output's latest iterate."""
+        cdef Py_ssize_t j
+        cdef const double* w = self.weights + c * self.by_output
+        cdef double size, scale = self.outputs[c].scale, total = self.one_class * self.l2 * self.outputs[c].bias
+        if not self.l1 and not self.general and self.by_feature == 1:
+            return total + (0.5 * self.l2 * scale * scale * dot(self.p, w, w) if self.l2 else 0)
+        for j in range(self.p if self.l1 or self.l2 else 0):
+            size = fabs(w[j * self.by_feature] * scale)
+            total += self.l1 * size * (self.terms[j] if self.general else 1)
+            total += 0.5 * self.l2 * size * size * (self.terms[self.p + j] if self.general else 1)
+        return total
 
     def learn_row(self, X, double y):
         """Learn from one float64 row, holding the GIL. If that cannot be done, change nothing and return False."""

@@ -44,11 +44,11 @@ def visit(estimator: Any, function: Callable[[Data], Any], name: str, batch: Any
     try:
         if not isinstance(batch, tuple | list) or len(batch) not in (2, 3):
             raise TypeError(f"it must be (X, y) or (X, y, sample_weight), not this {type(batch).__name__}.")
-        X, y, weights = batch[0], batch[1], batch[2] if len(batch) == 3 else 1.0
+        X, y, weights = batch[0], batch[1], batch[2] if len(batch) == 3 else None
         if not (rows := X.shape[0] if getattr(X, "shape", ()) else len(X)) and (y is None or not len(y)):
             return None
-        weighted = np.shape(weights) not in ((), (rows,)) or bool(np.any(weights))
-        data = estimator._checked_data(X, y, weights if weighted and len(batch) == 3 else None)
+        weighted = weights is None or np.shape(weights) not in ((), (rows,)) or bool(np.any(weights))
+        data = estimator._checked_data(X, y, weights if weighted else None)
         single = data.X.source.dtype == np.float32
         seen = Seen(name, rows, data.X.shape[1], data.names, single, data.y.shape[1:], weighted, None)
     except (TypeError, ValueError) as error:

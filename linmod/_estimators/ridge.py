@@ -182,5 +182,7 @@ def ridge_regression(
         alpha, fit_intercept=return_intercept, solver=solver, max_iter=max_iter, tol=tol, positive=positive,
         random_state=random_state,
     ).fit(X, y, sample_weight)  # fmt: skip
+    if verbose:
+        print(f"ridge_regression: solver {vars(model)['solver_']}, n_iter {vars(model)['n_iter_']}")
     extras = [vars(model)["n_iter_"]] * bool(return_n_iter) + [model.intercept_] * bool(return_intercept)
     return (model.coef_, *extras) if extras else model.coef_

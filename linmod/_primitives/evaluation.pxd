@@ -2,54 +2,8 @@
 
 from libc.math cimport INFINITY, fabs, sqrt
 
-from linmod._primitives.losses cimport (
-    Local, gamma, logistic, negative_binomial, poisson, squared, tweedie, tweedie_identity,
-)
+from linmod._primitives.losses cimport CHUNK, CONCOMITANT, Chunk, Kind, fill, kind_of
 from linmod._primitives.vectors cimport absolute_dot, dot
-
-cdef enum:
-    CHUNK = 512
-
-cdef enum Kind:
-    SQUARED, LOGISTIC, POISSON, GAMMA, TWEEDIE, TWEEDIE_IDENTITY, NEGATIVE_BINOMIAL, HUBER
-
-
-cdef struct Chunk:
-    double value[CHUNK]
-    double slope[CHUNK]
-    double curvature[CHUNK]
-
-
-cdef inline void put(Chunk* chunk, Py_ssize_t i, Local row) noexcept nogil:
-    chunk.value[i], chunk.slope[i], chunk.curvature[i] = row.value, row.slope, row.curvature
-
-
-cdef inline void fill(
-    Chunk* out, Kind kind, double parameter, Py_ssize_t n, const double* y, const double* z
-) noexcept nogil:
-    cdef Py_ssize_t i
-    if kind == SQUARED:
-        for i in range(n):
-            put(out, i, squared(y[i], z[i]))
-    elif kind == LOGISTIC:
-        for i in range(n):
-            put(out, i, logistic(y[i], z[i]))
-    elif kind == POISSON:
-        for i in range(n):
-            put(out, i, poisson(y[i], z[i]))
-    elif kind == GAMMA:
-        for i in range(n):
-            put(out, i, gamma(y[i], z[i]))
-    elif kind == TWEEDIE:
-        for i in range(n):
-            put(out, i, tweedie(y[i], z[i], parameter))
-    elif kind == TWEEDIE_IDENTITY:
-        for i in range(n):
-            put(out, i, tweedie_identity(y[i], z[i], parameter))
-    else:
-        for i in range(n):
-            put(out, i, negative_binomial(y[i], z[i], parameter))
-
 
 cdef struct Loss:
     Kind kind
@@ -64,8 +18,7 @@ cdef struct Total:
 
 cdef inline Loss loss_of(loss) except *:
     """From the solvers' `Loss`."""
-    names = "squared", "logistic", "poisson", "gamma", "tweedie", "tweedie_identity", "negative_binomial", "huber"
-    return Loss(<Kind> <int> names.index(loss.name), loss.parameter, loss.least_scale, loss.most_scale)
+    return Loss(kind_of(loss.name), loss.parameter, loss.least_scale, loss.most_scale)
 
 
 cdef inline Total evaluate_rows(
@@ -77,7 +30,7 @@ cdef inline Total evaluate_rows(
     cdef Total total = Total(0, 0, 0)
     cdef Py_ssize_t i, n, first = 0
     cdef double weight
-    if loss.kind == HUBER:
+    if loss.kind == CONCOMITANT:
         return concomitant_huber(loss, count, y, weights, z, slopes, curvatures)
     while first < count:
         n = min(<Py_ssize_t> CHUNK, count - first)

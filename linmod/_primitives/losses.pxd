@@ -51,6 +51,58 @@ cdef inline Local negative_binomial(double y, double z, double dispersion) noexc
     return Local(value, (mean - y) * share, mean * share * share * (1 + dispersion * y))
 
 
+# The losses above by name, for Newton's method. Each has its own loop, so that the loop vectorises.
+
+cdef enum Kind:
+    SQUARED, LOGISTIC, POISSON, GAMMA, TWEEDIE, TWEEDIE_IDENTITY, NEGATIVE_BINOMIAL
+    CONCOMITANT  # Huber's, whose scale ties the rows together: see evaluation.pxd
+
+cdef enum:
+    CHUNK = 512
+
+
+cdef struct Chunk:
+    double value[CHUNK]
+    double slope[CHUNK]
+    double curvature[CHUNK]
+
+
+cdef inline Kind kind_of(name) except *:
+    names = "squared", "logistic", "poisson", "gamma", "tweedie", "tweedie_identity", "negative_binomial", "huber"
+    return <Kind> <int> names.index(name)
+
+
+cdef inline void put(Chunk* chunk, Py_ssize_t i, Local row) noexcept nogil:
+    chunk.value[i], chunk.slope[i], chunk.curvature[i] = row.value, row.slope, row.curvature
+
+
+cdef inline void fill(
+    Chunk* out, Kind kind, double parameter, Py_ssize_t n, const double* y, const double* z
+) noexcept nogil:
+    cdef Py_ssize_t i
+    if kind == SQUARED:
+        for i in range(n):
+            put(out, i, squared(y[i], z[i]))
+    elif kind == LOGISTIC:
+        for i in range(n):
+            put(out, i, logistic(y[i], z[i]))
+    elif kind == POISSON:
+        for i in range(n):
+            put(out, i, poisson(y[i], z[i]))
+    elif kind == GAMMA:
+        for i in range(n):
+            put(out, i, gamma(y[i], z[i]))
+    elif kind == TWEEDIE:
+        for i in range(n):
+            put(out, i, tweedie(y[i], z[i], parameter))
+    elif kind == TWEEDIE_IDENTITY:
+        for i in range(n):
+            put(out, i, tweedie_identity(y[i], z[i], parameter))
+    elif kind == NEGATIVE_BINOMIAL:
+        for i in range(n):
+            put(out, i, negative_binomial(y[i], z[i], parameter))
+
+
 # The losses of the stochastic solvers. Those on margins take y = -1 or 1, and none gives a curvature that varies.
 
 cdef inline Local hinge(double y, double z, double threshold) noexcept nogil:

@@ -4,6 +4,7 @@ import numpy as np
 
 from linmod import _backend
 from linmod._core.progress import progress
+from linmod._core.threads import checkpoint
 from linmod._design.passes import by_row
 from linmod._solvers.descent import L1, L2, LOWER, SQUARES, UPPER
 from linmod._solvers.objective import Limits, Objective, Point, Result, Status
@@ -39,6 +40,7 @@ def average_gradient(objective: Objective, point: Point, limits: Limits, unbiase
     seed, scale, converged, n_iter = limits.seed, np.sqrt(squares), False, 0
     with progress(limits.max_iter, "epoch", limits.verbose) as advance:
         while n_iter < limits.max_iter and not converged:
+            checkpoint()  # a short epoch never reaches one in the kernel
             before, n_iter = theta.copy(), n_iter + 1
             seed = _backend.sag.epoch(
                 X, objective.y, objective.weights, loss.classifies, unbiased, table, theta, totals, memory, seed

@@ -1,6 +1,7 @@
 """Epochs of stochastic gradient descent, and the change of units that keeps them stable."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -11,7 +12,7 @@ from linmod._core.threads import parallel, spans, threads_for
 from linmod._core.typing import Array
 from linmod._design.design import Design, shift_sparse
 from linmod._matrix import Matrix
-from linmod._solvers.online import L1_OWED, LOSS, PACE, Spread, State, T, Units
+from linmod._solvers.online import L1_OWED, PACE, Spread, State, T, Units
 
 CURVATURES = {"squared_error": 1, "squared_hinge": 2, "squared_epsilon_insensitive": 2}  # of the unbounded losses
 
@@ -67,7 +68,7 @@ def may_change_units(rule: Rule) -> bool:
 
 def spread_of(X: Matrix, weights: Array | None) -> Spread:
     design, n = Design(X, weights, False), X.shape[0]
-    sample = X.source[:: n // 2000 + 1]
+    sample = X.source[:: n // 2000 + 1] if n >= 2000 else X.source
     filled = np.asarray((sample != 0).sum(0)).ravel() / sample.shape[0]
     return Spread(n, design.mean, design.variance, filled)
 
@@ -136,29 +137,10 @@ def train(
 
     def run(span: tuple[int, int]) -> tuple[State, int, bool]:
         part = state.part(slice(*span), order)
-        outputs, rows, seed = part.outputs, examples.rows.copy(), epochs.seed
+        outputs, judge = part.outputs, validate and partial(validate, part)
         outputs[:, PACE], outputs[:, L1_OWED:] = 1, 0
         trainer = _backend.sgd.Trainer(rule, *part, terms)
-        total = len(rows) if examples.weights is None else examples.weights[rows].sum()
-        best, stalled, first = np.full(len(outputs), np.inf), np.zeros(len(outputs)), None
-        for n_iter in range(1, epochs.most + 1):
-            outputs[:, LOSS], seed = 0, seed if seed is None else _backend.sgd.shuffled(rows, seed)
-            trainer.epoch(X, examples.y, examples.weights, rows)
-            first = outputs[:, LOSS].copy() if first is None else first
-            grown = rule.batch_size > 1 and rule.loss in CURVATURES and (outputs[:, LOSS] > 1e4 * first).any()
-            if grown or not np.isfinite(outputs).all():
-                raise FloatingPointError(n_iter)
-            if not span[0]:
-                advance(1)
-            if epochs.tol is None:
-                continue
-            value = -validate(part) if validate else outputs[:, LOSS] / (total or 1) + penalty_of(part, rule, terms)
-            stalled, best = np.where(value > best - epochs.tol, stalled + 1, 0), np.minimum(best, value)
-            if (done := stalled >= epochs.patience).any():
-                slower = (rule.schedule == "adaptive") & (rule.eta0 * outputs[:, PACE] > 1e-6)
-                outputs[done, PACE], stalled[done] = (slower * outputs[:, PACE] / 5)[done], 0
-                if not outputs[:, PACE].any():
-                    break
+        n_iter = trainer.train(examples, examples.rows.copy(), epochs, judge, None if span[0] else advance)
         if not np.isfinite(np.einsum("pk,pk", part.weights, part.weights)):
             raise FloatingPointError(n_iter)
         return part, n_iter, not outputs[:, PACE].any()
@@ -172,10 +154,6 @@ def train(
     return joined if len(parts) > 1 else parts[0], max(n_iters), all(stopped)
 
 
-def penalty_of(state: State, rule: Rule, terms: Array | None) -> Array | float:
-    if not rule.l1 and not rule.l2:
-        return 0.0
-    coef, bias = state.parameters(averaged=False)
-    l1, l2 = (1, 1) if terms is None else terms[:2, :, None]
-    rows = np.ascontiguousarray((rule.l1 * l1 * np.abs(coef) + rule.l2 / 2 * l2 * coef**2).T)
-    return rows.sum(1) + rule.one_class * rule.l2 * bias
+def penalty_of(state: State, rule: Rule, terms: Array | None) -> Array:
+    trainer = _backend.sgd.Trainer(rule, *state.part(slice(None), "F"), terms)
+    return np.array([trainer.penalty(c) for c in range(len(state.outputs))])
