@@ -5,7 +5,7 @@ Prediction needs no kernel that calls BLAS, so it never pays for importing SciPy
 
 import os
 from importlib import import_module
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 try:
     from linmod._cpu import levels
@@ -19,23 +19,27 @@ LEVEL = os.environ.get("LINMOD_CPU_LEVEL") or levels()[-1]
 if LEVEL not in levels():
     raise ImportError(f"LINMOD_CPU_LEVEL must be one of {levels()} on this processor, not {LEVEL!r}.")
 
-_KERNELS = (
-    "products",
-    "grams",
-    "layouts",
-    "screen",
-    "lars",
-    "polynomial",
-    "losses",
-    "sag",
-    "subsets",
-    "rows",
-    "sweeper",
-)
-_MODULES = {name: f"linmod._{name}_{LEVEL}" for name in _KERNELS} | {
-    "cd": f"linmod._cd_fast_{LEVEL}",
-    "glm": f"linmod._glm_fast_{LEVEL}",
-    "sgd": f"linmod._sgd_fast_{LEVEL}",
+if TYPE_CHECKING:
+    from linmod import (  # noqa: F401
+        _cd_fast as cd,
+        _glm_fast as glm,
+        _grams as grams,
+        _lars as lars,
+        _layouts as layouts,
+        _losses as losses,
+        _polynomial as polynomial,
+        _products as products,
+        _qr as qr,
+        _rows as rows,
+        _sag as sag,
+        _screen as screen,
+        _sgd_fast as sgd,
+        _subsets as subsets,
+        _sweeper as sweeper,
+    )
+
+_KERNELS = "cd_fast glm_fast grams lars layouts losses polynomial products rows sag screen sgd_fast subsets sweeper"
+_MODULES = {name.removesuffix("_fast"): f"linmod._{name}_{LEVEL}" for name in _KERNELS.split()} | {
     "qr": "linmod._qr",
     "linalg": "scipy.linalg",
     "optimize": "scipy.optimize",

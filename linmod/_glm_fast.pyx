@@ -1,7 +1,7 @@
 """Newton's method for one output along a path of penalties, with no Python between its steps."""
 
 from cython cimport final
-from libc.math cimport INFINITY, fabs, log
+from libc.math cimport INFINITY, fabs, log, sqrt
 from libc.string cimport memcpy, memset
 
 from linmod._matrix cimport Matrix
@@ -9,11 +9,12 @@ from linmod._newton cimport ColumnStep, ModelSolver, Outcome, Search
 from linmod._primitives.buffers cimport carve, doubles
 from linmod._primitives.cholesky cimport Cholesky, accept, propose as distance_from, release, solve
 from linmod._primitives.evaluation cimport Loss, Total, evaluate_rows, loss_of
+from linmod._primitives.fours cimport add_four_lines, dot_four_lines, four_lines, groups
 from linmod._primitives.interrupt cimport spend
-from linmod._primitives.lines cimport Line, entry, line_of, shift_at, stored
+from linmod._primitives.lines cimport Line, Lines, Window, entry, line_dot, line_of, shift_at, stored
 from linmod._primitives.penalty cimport can_move, clip
 from linmod._primitives.simd cimport LANES, add_lanes, load, splat, vec
-from linmod._primitives.vectors cimport add_rows, dot, largest
+from linmod._primitives.vectors cimport add_rows, axpy, dot, largest
 
 from numpy import empty, zeros
 
@@ -355,6 +356,79 @@ cdef class OnColumns(Model):
             self.start.theta, self.start.slopes, self.start.curvatures, NULL, self.l1, self.l2,
             clip(last_gain, 1e-7, 0.01), 0.03 * min(self.tol, 0.01) ** 3 * self.value, self.direction,
         )
+
+
+@final
+cdef class OnProducts(Model):
+    """For a smooth objective on dense X stored by row. Each step is conjugate gradients, scaled by the diagonal."""
+    cdef Lines X
+    cdef double* scales
+    cdef double* residual
+    cdef double* search
+    cdef double* image
+
+    def __init__(self, objective):
+        Model.__init__(self, objective, 0, 4)
+        self.X, self.smooth = (<Matrix?> objective.design.X).lines, True
+        self.scales, self.residual = carve(&self.free, (self.m + 7) // 8 * 8), carve(&self.free, (self.m + 7) // 8 * 8)
+        self.search, self.image = carve(&self.free, (self.m + 7) // 8 * 8), carve(&self.free, (self.m + 7) // 8 * 8)
+
+    cdef void apply(self, const double* theta, double* out) noexcept nogil:
+        cdef Py_ssize_t i
+        for i in range(self.n):
+            out[i] = line_dot(line_of(&self.X, i), theta) + theta[self.m - 1]
+
+    cdef void sum_rows(self, const double* weights, const double* v, double* sums, double* squares) noexcept nogil:
+        """The rows' weighted sum, with the intercept's; each times its product with v, if that is given."""
+        cdef Line x[4]
+        cdef double u[4]
+        cdef Py_ssize_t numbers[4]
+        cdef Window window = (0, self.n, 0, self.m - 1)
+        cdef Py_ssize_t i, group, count
+        memset(sums, 0, self.m * sizeof(double))
+        for group in range(groups(window)):
+            count = four_lines(&self.X, window, group, x, numbers)
+            if v:
+                dot_four_lines(x, v, u)
+            for i in range(4):
+                u[i] = 0 if i >= count else weights[numbers[i]] * (u[i] + v[self.m - 1] if v else 1)
+                sums[self.m - 1] += u[i]
+            if squares:
+                add_four_lines(x, u, sums, squares)
+            else:
+                add_four_lines(x, u, sums, NULL)
+
+    cdef int step(self, double last_gain) except -1 nogil:
+        cdef Py_ssize_t i, j, m = self.m
+        cdef const double* ridge = self.unit_terms + 2 * m
+        cdef double size, length, last = 1, total = 0, forcing = 0.1 * min(3 * sqrt(sqrt(max(last_gain, 1e-8))), 1)
+        memset(self.scales, 0, m * sizeof(double))
+        self.sum_rows(self.start.curvatures, NULL, self.image, self.scales)
+        self.sum_rows(self.start.slopes, NULL, self.residual, NULL)
+        self.scales[m - 1] = self.image[m - 1]
+        for j in range(m):
+            size = self.scales[j] + 5 * self.l2 * ridge[j]
+            self.scales[j] = 1 / size if self.is_free(j) and size > 0 else 0
+            self.residual[j] = -self.residual[j] - self.l2 * ridge[j] * self.start.theta[j]
+            self.direction[j] = self.search[j] = 0
+        for i in range(1, 1001):
+            for j in range(m):
+                self.image[j] = self.scales[j] * self.residual[j]
+            size = dot(m, self.image, self.residual)
+            for j in range(m):
+                self.search[j] = self.image[j] + size / last * self.search[j]
+            self.sum_rows(self.start.curvatures, self.search, self.image, NULL)
+            for j in range(m):
+                self.image[j] += self.l2 * ridge[j] * self.search[j]
+            length, last = dot(m, self.search, self.image), size
+            length = size / length if length > 0 else 0
+            axpy(m, length, self.search, self.direction)
+            axpy(m, -length, self.image, self.residual)
+            total += length * size
+            spend(&self.unchecked, 2 * self.n * m)
+            if i * length * size <= forcing * total:
+                break
+        return 0
 
 
 cdef inline void dot_tile(Py_ssize_t n, const double* A, const double* B, double[SIDE][SIDE] out) noexcept nogil:

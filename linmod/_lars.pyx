@@ -31,7 +31,9 @@ cdef class ActiveSet:
     its squared norm.
     """
     cdef Cholesky F
-    cdef object arrays
+    cdef object arrays, fetch
+    cdef const Py_ssize_t* places
+    cdef Py_ssize_t* member_places
     cdef const double* gram
     cdef const double* xy
     cdef Py_ssize_t size, stride
@@ -55,22 +57,47 @@ cdef class ActiveSet:
     def __dealloc__(self):
         release(&self.F)
 
-    def aim(self, Matrix gram):
-        """Work on this Gram matrix from now on."""
-        cdef Py_ssize_t j, m = gram.lines.count, padded = (m + 7) // 8 * 8
-        cdef double[::1] reals = np.zeros(9 * padded + 8)
-        self.arrays = gram, reals
+    def aim(self, Matrix gram, const double[::1] squares=None, const Py_ssize_t[::1] places=None, fetch=None):
+        """Work on this Gram matrix from now on.
+
+        Or on some of its rows, with its diagonal in `squares`: row j is then at places[j], and if that is negative
+        `fetch(j, promise)` must put it somewhere. `promise` ranks the columns, and is 0 for those that are active.
+        """
+        cdef Py_ssize_t j, m = gram.lines.length, padded = (m + 7) // 8 * 8
+        cdef double[::1] reals = np.zeros(10 * padded + 8)
+        cdef double square
+        self.arrays, self.fetch, self.places = (gram, reals, places), fetch, NULL if places is None else &places[0]
         self.gram, self.size, self.stride = <const double*> gram.lines.values, m, gram.lines.stride // 8
         self.norms = <double*> ((<size_t> &reals[0] + 63) // 64 * 64)
         self.inverse_squares, self.open = self.norms + padded, self.norms + 2 * padded
         self.signs, self.c, self.a = self.norms + 3 * padded, self.norms + 4 * padded, self.norms + 5 * padded
         self.scratch, self.fit, self.d = self.norms + 6 * padded, self.norms + 7 * padded, self.norms + 8 * padded
+        self.member_places = <Py_ssize_t*> (self.norms + 9 * padded)
         for j in range(m):
-            if self.row(j)[j] > 0:
-                self.norms[j], self.inverse_squares[j] = sqrt(self.row(j)[j]), 1 / self.row(j)[j]
+            square = self.row(j)[j] if squares is None else squares[j]
+            if square > 0:
+                self.norms[j], self.inverse_squares[j] = sqrt(square), 1 / square
 
     cdef inline const double* row(self, Py_ssize_t j) noexcept nogil:
-        return self.gram + j * self.stride
+        return self.gram + (self.places[j] if self.places else j) * self.stride
+
+    cdef inline void add_members(self, const double* weights, double* out) noexcept nogil:
+        """Add a combination of the active columns' rows."""
+        cdef Py_ssize_t i
+        for i in range(self.F.size if self.places else 0):
+            self.member_places[i] = self.places[self.F.members[i]]
+        add_rows(
+            self.F.size, self.member_places if self.places else self.F.members, weights, self.gram, self.stride,
+            self.size, out,
+        )
+
+    cdef int request(self, Py_ssize_t j) except -1 with gil:
+        cdef Py_ssize_t i
+        promise = np.empty(self.size)
+        cdef double[::1] view = promise
+        for i in range(self.size):
+            view[i] = (self.c[i] * self.c[i] * self.open[i] + 1e-300) * (self.open[i] != 0)
+        self.fetch(j, promise)
 
     cdef int resume(self, const double* xy, double yy, const signed char* signs) except -1 nogil:
         """Make the columns with non-zero `signs` the active ones."""
@@ -109,8 +136,8 @@ cdef class ActiveSet:
             self.scratch[i] = -self.fit[i]
         for j in range(self.size):
             self.c[j], self.a[j] = self.xy[j], 0
-        add_rows(n, self.F.members, self.scratch, self.gram, self.stride, self.size, self.c)
-        add_rows(n, self.F.members, self.d, self.gram, self.stride, self.size, self.a)
+        self.add_members(self.scratch, self.c)
+        self.add_members(self.d, self.a)
 
     cdef inline double rounding(self) noexcept nogil:
         cdef Py_ssize_t i
@@ -122,6 +149,8 @@ cdef class ActiveSet:
 
     cdef inline double distance(self, Py_ssize_t j) except -1 nogil:
         """Column j's squared distance from the active span; or 0, and it is closed, if it is dependent."""
+        if self.places and self.places[j] < 0:
+            self.request(j)
         cdef double square = self.row(j)[j], distance = propose(&self.F, self.row(j), square)
         spend(&self.unchecked, self.F.size * (self.F.size + self.size) + 16 * self.size)
         if distance > max(distance_error(&self.F, distance, square, self.norms), self.floor * square):
@@ -137,7 +166,7 @@ cdef class ActiveSet:
             weights[i] = -self.F.work[i]
         solve_upper(&self.F, weights)
         memcpy(self.scratch, self.row(j), self.size * sizeof(double))
-        add_rows(n, self.F.members, weights, self.gram, self.stride, self.size, self.scratch)
+        self.add_members(weights, self.scratch)
         self.unexplained -= fit * (2 * self.c[j] - fit * self.scratch[j])
         axpy(n, fit, weights, self.fit)
         axpy(self.size, -fit, self.scratch, self.c)

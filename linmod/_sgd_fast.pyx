@@ -46,7 +46,7 @@ cdef struct Output:  # a row of the model's `outputs`
 
 @final
 cdef class Trainer:
-    """Updates `weights`, `debts` (both features x outputs) and `outputs` in place.
+    """Updates a state's `weights`, `debts` (both features x outputs) and `outputs` in place.
 
     For dense rows each output's column must be contiguous, and for sparse rows each feature's row. `terms`, if
     given, has each feature's L1 factor, L2 factor, lower bound and upper bound.
@@ -65,9 +65,9 @@ cdef class Trainer:
     cdef const double* terms
     cdef Output* outputs
 
-    def __init__(
-        self, rule, double[:, :] weights, double[:, :] debts, double[:, ::1] outputs, const double[:, ::1] terms
-    ):
+    def __init__(self, rule, state, const double[:, ::1] terms):
+        cdef double[:, :] weights = state.weights, debts = state.debts
+        cdef double[:, ::1] outputs = state.outputs
         self.loss, self.schedule = LOSSES.index(rule.loss), SCHEDULES.index(rule.schedule)
         self.l1_update, self.period, self.threshold = L1_UPDATES.index(rule.l1_update), rule.period, rule.threshold
         self.epsilon, self.eta0, self.power, self.alpha = rule.epsilon, rule.eta0, rule.power_t, rule.alpha
@@ -330,6 +330,9 @@ cdef class Trainer:
         for c in range(self.k):
             if not self.outputs[c].pace:
                 continue
+            if self.general and not (self.l1 or self.debts or x.indices):
+                self.decay(c)
+                continue
             if self.general or self.debts:
                 for i in range(x.size):
                     self.penalise_one(x.indices[i] if x.indices else i, c, current)
@@ -344,6 +347,18 @@ cdef class Trainer:
             else:
                 for i in range(x.size):
                     pay(weights + i, paid + i, owed, scale, inverse)
+
+    cdef inline void decay(self, Py_ssize_t c) noexcept nogil:
+        """`penalise_one` on all features of a dense model that has no L1 term, in a loop that vectorises."""
+        cdef Py_ssize_t j, p = self.p
+        cdef double* weights = self.weights + c * p
+        cdef const double* terms = self.terms
+        cdef double due, scale = self.outputs[c].scale, inverse = 1 / scale, owed = self.outputs[c].l2_owed
+        self.outputs[c].l2_owed = 0
+        for j in range(p):
+            due = owed * terms[p + j]
+            due = 1 - due if due < 0.5 else 0.25 / due
+            weights[j] = clip(weights[j] * scale * due, terms[2 * p + j], terms[3 * p + j]) * inverse
 
     cdef inline void penalise_one(self, Py_ssize_t j, Py_ssize_t c, bint current) noexcept nogil:
         cdef Py_ssize_t i = j * self.by_feature + c * self.by_output

@@ -142,6 +142,7 @@ def coefficients(
 ) -> Any:
     """Draw the `top` largest non-zero coefficients of a model, or those of a `Summary` with their intervals."""
     check_arguments("coefficients", top=(top, integer(1)))
+    known: Input
     if tested := isinstance(model, linmod.Summary):
         first = model.has_intercept
         coef, known, intervals = model.coef[first:], model.names[first:], model.conf_int[first:]

@@ -1,8 +1,7 @@
 """The passes over X, against NumPy, at sizes that cross the edges of vectors, tiles and threads."""
 
 import numpy as np
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 from numpy.testing import assert_allclose
 from support import layouts, regression, seeds
 

@@ -1,8 +1,7 @@
 import numpy as np
 import pytest
 import sklearn.linear_model as sk
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 from numpy.testing import assert_allclose
 from sklearn.model_selection import GroupKFold, KFold, ShuffleSplit, TimeSeriesSplit
 from support import LAYOUTS, enet_violation, layouts, regression, seeds

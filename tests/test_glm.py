@@ -2,8 +2,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import sklearn.linear_model as sk
-from hypothesis import assume, given
-from hypothesis import strategies as st
+from hypothesis import assume, given, strategies as st
 from numpy.testing import assert_allclose
 from scipy.optimize import minimize
 from scipy.stats import nbinom

@@ -3,8 +3,7 @@ import pandas as pd
 import pytest
 import scipy.sparse as sp
 import sklearn.linear_model as sk
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.metrics import log_loss
 from sklearn.model_selection import StratifiedKFold

@@ -3,8 +3,7 @@ import pandas as pd
 import pytest
 import scipy.sparse as sp
 import sklearn.preprocessing as sk
-from hypothesis import assume, given
-from hypothesis import strategies as st
+from hypothesis import assume, given, strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.base import clone
 from support import layouts, regression

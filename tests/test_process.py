@@ -41,7 +41,8 @@ def run_code(code, **environment):
 @pytest.mark.parametrize("level", [level for level in _backend.levels() if level != _backend.LEVEL])
 def test_other_levels(level):
     assert f"level: {level}" in run_code("import linmod; linmod.show_config()", LINMOD_CPU_LEVEL=level)
-    others = [f"--ignore=test_{name}.py" for name in ("process", "estimators", "docs")]
+    beyond_kernels = "process", "estimators", "docs", "dask", "service", "plot", "onnx", "storage", "safety"
+    others = [f"--ignore=test_{name}.py" for name in beyond_kernels]
     run("-m", "pytest", "-qx", "-p", "no:cacheprovider", ".", *others, LINMOD_CPU_LEVEL=level)
 
 

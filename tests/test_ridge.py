@@ -5,8 +5,7 @@ import numpy as np
 import pytest
 import scipy.sparse as sp
 import sklearn.linear_model as sk
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 from support import LAYOUTS, enet_violation, layouts, regression, seeds
 
@@ -247,3 +246,13 @@ def test_iterative_solvers_find_the_least_norm(solver, alpha):
     X *= np.linspace(1, 2, 20)
     model = linmod.Ridge(alpha, solver=solver, fit_intercept=False, tol=1e-12, max_iter=10**5, random_state=0)
     assert_allclose(model.fit(sp.csr_array(X) if alpha else X, y).coef_, np.linalg.pinv(X) @ y, atol=1e-7)
+
+
+@given(st.sampled_from([(40, 25), (40, 40), (35, 90)]), layouts, st.booleans(), st.booleans(), st.booleans(), seeds)
+def test_leave_one_out_for_few_alphas_equals_the_svd(shape, layout, intercept, weighted, per_target, seed):
+    (X, Y), rng = regression(*shape, targets=2, seed=seed), np.random.default_rng(seed)
+    X, w = layout(X + 100 * intercept), rng.uniform(0.1, 5, len(Y)) if weighted else None
+    params = {"fit_intercept": intercept, "store_cv_results": True, "alpha_per_target": per_target}
+    ours, exact = (RidgeCV(gcv_mode=mode, **params).fit(X, Y, w) for mode in (None, "svd"))
+    for name in "cv_results_", "alpha_", "best_score_", "coef_", "intercept_":
+        assert_allclose(getattr(ours, name), getattr(exact, name), rtol=1e-6, atol=1e-8)

@@ -2,8 +2,7 @@ import numpy as np
 import pytest
 import scipy.sparse as sp
 import sklearn.linear_model as sk
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.model_selection import GridSearchCV
 from support import LAYOUTS, glm_violation, layouts, regression, seeds
@@ -164,3 +163,18 @@ def test_ransac_weights_searches_and_failure():
     assert search.fit(X, regression(100, 2, density=0.8)[1]).best_estimator_.estimator_.alpha == 0.1
     with pytest.raises(ValueError, match="is_model_valid"):
         RANSACRegressor(is_model_valid=lambda *_: False).fit(X, y)
+
+
+@given(
+    layouts, st.sampled_from([0.2, 0.5]), st.sampled_from([1e-6, 1e-4, 0.05, 5]), st.booleans(), st.booleans(), seeds
+)
+def test_wide_quantile_equals_the_simplex_method(layout, quantile, alpha, intercept, tied, seed):
+    (X, y), w = spoilt(20, 400 if seed % 2 else 60, seed), np.random.default_rng(seed).integers(1, 3, 20)
+    X, y = (np.round(X), np.round(y)) if tied else (X, y)
+
+    def objective(**solver):
+        model = QuantileRegressor(quantile=quantile, alpha=alpha, fit_intercept=intercept, **solver)
+        r = y - model.fit(layout(X), y, w).predict(X)
+        return np.average(np.maximum(quantile * r, (quantile - 1) * r), weights=w) + alpha * np.abs(model.coef_).sum()
+
+    assert_allclose(objective(), objective(solver="highs"), rtol=1e-6, atol=1e-9)

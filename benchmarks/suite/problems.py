@@ -4,8 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from . import direct, glm, online, paths, robust, stepwise
-from . import elastic_net as enet
+from . import direct, elastic_net as enet, glm, online, paths, robust, stepwise
 from .data import classification, counts, gaussian, regression, text
 from .job import Job
 

@@ -2,6 +2,7 @@
 
 Each is run on every shape as a C-ordered array, and on two shapes in every other form. Where linmod is not twice as
 fast and scikit-learn's default stops short of linmod's objective, scikit-learn's `tol` is tightened until it does not.
+The epoch at which a stochastic estimator stops is a matter of chance, so linmod runs as many as scikit-learn did.
 """
 
 import inspect
@@ -17,6 +18,7 @@ import scipy.sparse as sp
 import sklearn.linear_model
 import sklearn.preprocessing
 from scipy.special import log_softmax, xlogy
+from sklearn.model_selection import StratifiedKFold
 from threadpoolctl import threadpool_limits
 
 import linmod
@@ -38,7 +40,7 @@ VARIED = "tall", "wide"
 # scikit-learn takes minutes, or more memory than there is, on these shapes.
 NOT_HUGE = "huge-tall", "huge-wide"
 LEFT_OUT = {
-    "ARDRegression": ("huge-wide",),
+    "ARDRegression": ("square", "wide", "huge-wide"),
     "BayesianRidge": ("huge-wide",),
     "HuberRegressor": ("huge-wide",),
     "PolynomialFeatures": ("wide", *NOT_HUGE),
@@ -101,6 +103,7 @@ def _call(cell: Cell, X: Any, y: np.ndarray) -> Callable[..., Any] | None:
         return None
     if name[0].isupper():
         own = {"LogisticRegression-l1": {"l1_ratio": 1}, "QuantileRegressor": {"alpha": 0.01}}.get(cell.name, {})
+        own |= {"use_legacy_attributes": False} if name == "LogisticRegressionCV" else {}
         own |= {"random_state": 0} if "random_state" in stock().get_params() else {}
 
         def fit(library: Any, **settings: Any) -> Any:
@@ -123,6 +126,12 @@ def _call(cell: Cell, X: Any, y: np.ndarray) -> Callable[..., Any] | None:
 def objective(model: Any, X: np.ndarray, y: np.ndarray, weights: np.ndarray) -> float | None:
     """For the estimators whose solvers may stop short."""
     name, W = type(model).__name__, np.atleast_2d(getattr(model, "coef_", 0)).astype(float)
+    if name == "LogisticRegressionCV":  # the geometric mean along the path of the first fold
+        rows, path = next(StratifiedKFold().split(X, y))[0], model.coefs_paths_[0, 0, :, 0]
+        margins = (X[rows] @ path[:, :-1].T + path[:, -1]) * (1 - 2 * y[rows, None])
+        return np.exp(
+            np.log(weights[rows] @ np.logaddexp(0, margins) + model.alphas_ / 2 * (path[:, :-1] ** 2).sum(1)).mean()
+        )
     if name not in OBJECTIVES:
         return None
     ratio = {"Lasso": 1, "MultiTaskLasso": 1}.get(name, getattr(model, "l1_ratio", 0))
@@ -187,14 +196,15 @@ def measure(cell: Cell) -> tuple[float, float, bool] | None:
     with threadpool_limits(1) if cell.form == "one-thread" else nullcontext():
         try:
             theirs, result = _timed(lambda: call(sklearn.linear_model))
-        except (TypeError, ValueError, AttributeError, KeyError):
+        except (TypeError, ValueError, AttributeError, KeyError, OverflowError):
             return None
         time.sleep(0.1 * (theirs > 5e-4))  # its BLAS threads stop spinning
-        ours, model = _timed(lambda: call(linmod))
+        epochs = {"max_iter": result.n_iter_, "tol": None} if hasattr(result, "partial_fit") else {}
+        ours, model = _timed(lambda: call(linmod, **epochs))
         goal, tightened = objective(model, X, y, weights) if theirs < 2 * ours else None, False
         for tol in 1e-5, 1e-6, 1e-8, 1e-10:
-            if goal is None or theirs > 10 * ours or objective(result, X, y, weights) <= goal * (1 + 1e-6) + 1e-9:
+            if goal is None or theirs > 2.5 * ours or objective(result, X, y, weights) <= goal * (1 + 1e-6) + 1e-9:
                 break
-            settings = {"tol": tol} | ({"max_iter": 100_000} if hasattr(result, "max_iter") else {})
+            settings = {"tol": tol} | ({"max_iter": 1000} if hasattr(result, "max_iter") else {})
             (theirs, result), tightened = _timed(lambda settings=settings: call(sklearn.linear_model, **settings)), True
     return ours, theirs, tightened

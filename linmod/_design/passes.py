@@ -10,10 +10,9 @@ import numpy as np
 
 from linmod import _backend
 from linmod._core.threads import parallel, spans, threads_for
-from linmod._core.typing import Array
+from linmod._core.typing import Array, Window
 from linmod._matrix import Matrix
 
-Window = tuple[int, int, int, int]
 Kernel = Callable[[Array, Window], None]
 
 

@@ -37,7 +37,7 @@ class _Bayesian(Regressor):
         priors = Gamma(self.alpha_1, self.alpha_2), Gamma(self.lambda_1, self.lambda_2)
         problem, dtype = LeastSquares(data), data.X.source.dtype
         with serial_blas(data.X.size if min(data.X.shape) < 1500 and data.X.shape[1] < 3000 else 0):
-            found = self._posterior(problem, Settings(*priors, self.tol, self.max_iter))
+            found = self._posterior(problem, Settings(*priors, self.tol, self.max_iter, self.compute_score))
         if not found.converged:
             _warn(f"{type(self).__name__} did not converge in max_iter={self.max_iter} iterations.", ConvergenceWarning)
         elif self.verbose:

@@ -296,7 +296,7 @@ class _Online(Sparsifiable):
         if getattr(self, "class_weight", None) is None:
             model.state = model.state.part(slice(None), "F")
             model.state.outputs[:, PACE] = 1
-            trainer = _backend.sgd.Trainer(rule._replace(batch_size=1), *model.state, self._terms(data, rule, None))
+            trainer = _backend.sgd.Trainer(rule._replace(batch_size=1), model.state, self._terms(data, rule, None))
             codes = (
                 {label: code for code, label in enumerate(attributes["classes_"].tolist())}
                 if rule.classifies and not rule.one_class

@@ -17,7 +17,7 @@ from linmod._estimators.ridge import _OnTargets, _SignedTargets, fitted_ridge
 from linmod._solvers.direct import LeastSquares
 from linmod._solvers.problems import MAX_GRAM
 from linmod._solvers.ridge import Limits, solve_ridge
-from linmod._solvers.spectrum import Spectrum
+from linmod._solvers.spectrum import Inverses, Spectrum
 
 
 class _RidgeCV(_OnTargets):
@@ -41,7 +41,10 @@ class _RidgeCV(_OnTargets):
             if self.cv is None and not params:
                 if not alphas.all():
                     raise ValueError(f"alphas[{alphas.argmin()}] == 0, must be > 0.0 for leave-one-out.")
-                spectrum = Spectrum(problem, alphas.min(), getattr(self, "gcv_mode", None) == "svd")
+                mode = getattr(self, "gcv_mode", None) or "auto"
+                spectrum = (mode == "auto" and Inverses.of(problem, alphas)) or Spectrum(
+                    problem, alphas.min(), mode == "svd"
+                )
                 scores = self._leave_one_out(data, spectrum, alphas, per_target and signed.y.ndim == 2, fitted)
             elif self.store_cv_results or per_target:
                 raise ValueError(
@@ -61,7 +64,9 @@ class _RidgeCV(_OnTargets):
         fits = solve_ridge(problem, np.full(data.Y.shape[1], alpha), "auto", False, Limits(1e-6))
         return fitted_ridge(self, data, problem, fits, len(fits) == 1)
 
-    def _leave_one_out(self, data: Data, spectrum: Spectrum, alphas: Array, per_target: bool, fitted: Fitted) -> Array:
+    def _leave_one_out(
+        self, data: Data, spectrum: Spectrum | Inverses, alphas: Array, per_target: bool, fitted: Fitted
+    ) -> Array:
         """Return the score of each alpha, for each target if `per_target`. It adds `cv_results_` to `fitted`."""
         problem, (n, k) = spectrum.problem, spectrum.problem.Y.shape
         results = np.empty((n, k, len(alphas))) if self.scoring or self.store_cv_results else None
@@ -133,7 +138,7 @@ class RidgeCV(_RidgeCV, Regressor):
     gcv_mode: Annotated[
         str | None,
         (NONE | one_of("auto", "eigen", "svd"))(
-            "'svd' always factorises X. The others use the eigenvalues of X'X or XX' where those are accurate."
+            "'svd' always factorises X. 'eigen' uses X'X or XX' where that is accurate, and 'auto' the fastest way."
         ),
     ] = None
     alpha_per_target: Annotated[bool, BOOL("Whether each target gets its own alpha. Only for leave-one-out.")] = False

@@ -119,17 +119,19 @@ class QuantileRegressor(_Robust):
 
     def _fit(self, data: Data, **options: Any) -> Fitted:
         present, solver, (n, p) = data.weighted_rows()[0], self.solver, data.X.shape
+        screened = self.alpha > 0 and p > 3 * n + 100
         if solver == "auto":
-            wide = p > (min(max(n, 300), 2000) if data.X.sparse else max(n, 2000))
+            wide = p > (min(max(n, 300), 2000) if data.X.sparse else max(n, 2000)) and not (screened and n <= 1000)
             solver = "highs" if wide or self.solver_options else "interior-point"
         with serial_blas(data.X.size):
             design = Design(present.X, present.weights, self.fit_intercept)
             problem = design, present.y, self.quantile, self.alpha, self.fit_intercept
-            found = (
-                quantile.highs(*problem, solver, self.solver_options)
-                if "highs" in solver
-                else quantile.interior_point(*problem)
-            )
+            if "highs" not in solver:
+                found = (quantile.on_working_set if screened else quantile.interior_point)(*problem)
+                if found.failure and self.solver == "auto":  # a faint penalty on wide X leaves its steps singular
+                    solver = "highs"
+            if "highs" in solver:
+                found = quantile.highs(*problem, solver, self.solver_options)
         if found.failure:
             _warn(f"QuantileRegressor did not converge: {found.failure}", ConvergenceWarning)
         return self._attributes(data, found.theta, design.centre) | {"n_iter_": found.n_iter}

@@ -1,11 +1,13 @@
 """Objectives of one output whose Newton steps all run in the kernel, with no Python between them."""
 
+import copy
 from typing import Any
 
 import numpy as np
 
 from linmod import _backend
 from linmod._core.typing import Array
+from linmod._design.design import Design
 from linmod._matrix import Matrix
 from linmod._solvers.descent import FREE_WORK, Stopping
 from linmod._solvers.losses import Evaluation
@@ -30,6 +32,26 @@ def on_hessian(objective: Objective) -> Any:
     hessian, stopping = np.empty((size := terms.shape[1], size)), Stopping(0, 1000, None, FREE_WORK + size**3 / 4)
     solver = _backend.cd.Solver(Matrix(hessian), terms, 1, stopping, factor=_backend.cd.Factor())
     return _backend.glm.OnHessian(objective, solver, hessian, terms)
+
+
+def takes_products(objective: Objective) -> bool:
+    """Whether X is small, and so wide that a Hessian would cost more than conjugate gradients."""
+    n, p = objective.design.X.shape
+    return (
+        suits(objective)
+        and objective.smooth
+        and n * p <= 2**20
+        and p > max(100, n / 8)
+        and 10 * objective.design.X.size >= 0.5 * n * p
+    )
+
+
+def on_products(objective: Objective) -> Any:
+    X, objective = objective.design.X, copy.copy(objective)
+    if X.sparse or X.by_column:
+        objective.design.copy_rows(slice(None), rows := np.empty(X.shape))
+        objective.design = Design(Matrix(rows, by_column=False), None, False)
+    return _backend.glm.OnProducts(objective)
 
 
 def on_columns(objective: Objective) -> Any:

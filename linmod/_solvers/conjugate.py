@@ -35,6 +35,10 @@ def conjugate_gradients(
 
 def _combine(A: Array, a: Array | float, B: Array, b: Array | float) -> None:
     """A = a A + b B, with a factor for each column."""
+    if A.size <= 2000:
+        A *= a
+        A += b * B
+        return
     factors, threads = np.empty((2, A.shape[1])), threads_for(A.size)
     factors[0], factors[1] = a, b
     parallel(lambda rows: _backend.products.combine(A, B, factors, *rows), spans(len(A), threads), threads)
@@ -42,4 +46,4 @@ def _combine(A: Array, a: Array | float, B: Array, b: Array | float) -> None:
 
 def _ratio(a: Array, b: Array) -> Array:
     """0 for a column that is already solved."""
-    return np.divide(a, b, out=np.zeros_like(a), where=b > 0)
+    return a / b if len(b) == 1 and b[0] > 0 else np.divide(a, b, out=np.zeros_like(a), where=b > 0)

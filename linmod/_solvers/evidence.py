@@ -23,7 +23,9 @@ class Gamma(NamedTuple):
 
     def update(self, degrees: Array | float, squares: Array | float) -> Array:
         """The precision of so many values with this sum of squares."""
-        return np.clip((degrees + 2 * self.shape) / np.maximum(squares + 2 * self.rate, 1e-150), 1e-150, 1e150)
+        return np.minimum(
+            np.maximum((degrees + 2 * self.shape) / np.maximum(squares + 2 * self.rate, 1e-150), 1e-150), 1e150
+        )
 
     def log_density(self, precision: Array | float) -> float:
         return float(np.sum(self.shape * np.log(precision) - self.rate * precision))
@@ -34,6 +36,7 @@ class Settings(NamedTuple):
     weights: Gamma
     tol: float
     max_iter: int
+    scored: bool  # whether the evidence is wanted
 
     def log_evidence(self, n: float, noise: float, precisions: Array | float, misfit: float, log_ratio: float) -> float:
         """`misfit` is noise |r|² + w' precisions w; `log_ratio` is the log of det(posterior / prior precision)."""
@@ -43,7 +46,7 @@ class Settings(NamedTuple):
     def is_settled(self, coef: Array, last: Array | None) -> bool:
         """`tol` is absolute while the coefficients sum to between 1 and 1000, and relative beyond."""
         size = np.abs(coef).sum()
-        return last is not None and bool(np.abs(coef - last).sum() <= self.tol * np.clip(1, size / 1000, size))
+        return last is not None and bool(np.abs(coef - last).sum() <= self.tol * min(max(1, size / 1000), size))
 
 
 class Posterior(NamedTuple):
@@ -81,8 +84,9 @@ def bayesian_ridge(
         posterior = noise * squares + precision
         rotated = noise * np.sqrt(squares) * z / posterior
         coef, size, error = V @ rotated, rotated @ rotated, spectrum.rest[0] + ((z * precision / posterior) ** 2).sum()
-        log_ratio = np.log(posterior / precision).sum()
-        scores.append(settings.log_evidence(n, noise, precision, noise * error + precision * size, log_ratio))
+        if settings.scored:
+            log_ratio = np.log(posterior / precision).sum()
+            scores.append(settings.log_evidence(n, noise, precision, noise * error + precision * size, log_ratio))
         if settled or n_iter == settings.max_iter:
             break
         degrees = (noise * squares / posterior).sum()
@@ -119,7 +123,8 @@ def relevance_determination(problem: LeastSquares, settings: Settings, threshold
         coef = np.zeros(p)
         coef[kept] = scaled / prior
         error = rest + ((z - R @ coef) ** 2).sum()
-        scores.append(settings.log_evidence(n, noise, precisions[kept], noise * error + scaled @ scaled, log_ratio))
+        if settings.scored:
+            scores.append(settings.log_evidence(n, noise, precisions[kept], noise * error + scaled @ scaled, log_ratio))
         if final:
             break
         precisions[kept] = settings.weights.update(degrees, coef[kept] ** 2)

@@ -52,7 +52,7 @@ class Fitter:
         self.point: Point | None = None
         self.on_path = False
         self.passed: list[tuple[float, Array]] = []  # the last two solutions, with their strengths
-        self.kernels: dict[bool, Any] = {}  # by whether the penalty is smooth
+        self.kernels: dict[bool | str, Any] = {}  # on a Hessian, by whether the penalty is smooth; or on products
 
     def start_at(self, theta: Array) -> None:
         self.theta, self.point = theta, None
@@ -90,6 +90,16 @@ class Fitter:
                     self.kernels[objective.smooth] = compiled.on_hessian(objective)
                 theta = self.theta if self.point is None else self.point.theta
                 results = compiled.follow(self.kernels[objective.smooth], theta, batch[: 2 * BATCH], self.limits)
+            elif self.method == "newton-cg" and compiled.takes_products(objective):
+                self.kernels["products"] = self.kernels.get("products") or compiled.on_products(objective)
+                theta = (
+                    self._start().theta
+                    if self.theta is self.point is None
+                    else self.theta
+                    if self.point is None
+                    else self.point.theta
+                )
+                results = compiled.follow(self.kernels["products"], theta, batch[:BATCH], self.limits)
             elif self.method == "newton-cd" or (self.method == "newton-cd-gram" and objective.origin.size > 200):
                 results = self._on_working_sets(self._start(), batch)
             else:
@@ -164,6 +174,8 @@ class Fitter:
         blocks = max(k * (k - 1) // 2, 1)
         passes = blocks * (X.size / n / 4 if X.sparse else p / 32)  # that a Hessian costs
         work = passes * X.size + (k * p) ** 3 / 12
+        if compiled.takes_products(objective) and not compiled.is_small(objective):
+            return "newton-cg"
         if objective.smooth:
             return "newton-cholesky" if work <= max(12 * X.size * k**0.5, 1e7) else "newton-cg"
         return "newton-cd-gram" if work <= max(6 * X.size * k**2, 3e6 * k**2) else "newton-cd"

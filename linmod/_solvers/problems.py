@@ -19,6 +19,9 @@ class _Targets:
     yy: Array
     yx: Array
 
+    def yx_of(self, targets: slice) -> Array:
+        return self.yx[targets]
+
     def target(self, targets: Array | list[int]) -> Self:
         """The problem for some of the targets."""
         other = copy.copy(self)
@@ -38,9 +41,6 @@ class GramProblem(_Targets):
     def correlations(self, coef: Array) -> Array:
         """X'r, as features x targets."""
         return self.yx.T - self.xx @ coef
-
-    def yx_of(self, targets: slice) -> Array:
-        return self.yx[targets]
 
 
 class BatchProblem(GramProblem):
@@ -106,7 +106,7 @@ def gram_pays(X: Matrix, alphas: int = 1, targets: int = 1) -> bool:
     n, p = X.shape
     if X.sparse:
         return p <= 64 or (p * p <= X.size and p <= MAX_GRAM and X.size / n <= 32 * alphas * targets)
-    if p * p * (n / 16 + 4) <= 3e6:  # less than the Python around a few passes
+    if p * p * (n / 16 + 4) <= 6e6:  # less than the Python around a few passes
         return True
     one_solve = 96 if X.by_column else 320  # a working set must gather its columns from rows
     return p <= min(max(32 * targets, min(n, one_solve * alphas * targets)), MAX_GRAM)

@@ -5,6 +5,7 @@ more row for each coefficient. The dual maximises y'd subject to A'd = 0 and -be
 """
 
 import copy
+from itertools import count
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,6 +18,7 @@ from linmod._design.moments import bordered_gram
 from linmod._matrix import Matrix
 from linmod._solvers.factors import damped_cholesky, independent_columns
 from linmod._solvers.newton import inner
+from linmod._solvers.working_set import strongest
 
 REACH = 0.9995  # of the way to the nearest bound that a step may go
 
@@ -25,6 +27,7 @@ class Solution(NamedTuple):
     theta: Array  # the coefficients, and the intercept of the centred design
     n_iter: int
     failure: str = ""
+    duals: Array | None = None  # d, if it was found on all rows
 
 
 class _Rows:
@@ -105,7 +108,9 @@ def _normalise(design: Design, y: Array, intercept: bool) -> tuple[Array, float,
     return weights, centre, float(np.abs(y - centre).mean())
 
 
-def interior_point(design: Design, y: Array, quantile: float, alpha: float, intercept: bool) -> Solution:
+def interior_point(
+    design: Design, y: Array, quantile: float, alpha: float, intercept: bool, pooling: bool = True
+) -> Solution:
     """The methods of Portnoy and Koenker (1997), and then a vertex. No weight is 0."""
     A = _Rows(design, intercept, alpha > 0)
     weights, centre, unit = _normalise(design, y, intercept)
@@ -116,11 +121,32 @@ def interior_point(design: Design, y: Array, quantile: float, alpha: float, inte
     above, below = np.append(quantile * weights, penalty), np.append((1 - quantile) * weights, penalty)
     program = _Program(A, np.append((y - centre) / unit, np.zeros(A.extra)), above, below)
     start = _rough_fit(program)
-    found = _pool_and_solve(program, start, quantile if intercept else None) or _frisch_newton(program, start)
+    found = _pool_and_solve(program, start, quantile if intercept else None) if pooling else None
+    found = found or _frisch_newton(program, start)
     found.theta[: A.extra][np.abs(found.theta[: A.extra]) < 1e-11] = 0
     full = unit * A.expand(found.theta)
     full[-1] += centre
     return found._replace(theta=full)
+
+
+def on_working_set(design: Design, y: Array, quantile: float, alpha: float, intercept: bool) -> Solution:
+    """For wide X. A vertex uses no more columns than rows, and the duals show whether another should enter."""
+    (n, p), (weights, centre, _) = design.X.shape, _normalise(design, y, intercept)
+    duals, kept, n_iter = weights * (quantile - (y < centre)), np.zeros(p, bool), 0
+    found, norms = Solution(np.array([centre]), 0), np.sqrt(np.maximum(design.squares, 1e-300))
+    for rounds in count():
+        pulls = np.abs(design.correlate(duals[:, None], weighted=False)[:, 0])
+        excess = np.where(kept, 0, pulls - alpha * n * (1 + 1e-7)) / norms
+        if rounds and (found.failure or not (excess > 1e-12).any()):
+            break
+        if rounds < 30:  # after that every column stays, so that none can come and go for ever
+            kept &= pulls > 0.9 * alpha * n
+        kept[strongest(excess, 0, n // 2 + 10)] = True
+        found = interior_point(design.take(np.flatnonzero(kept)), y, quantile, alpha, intercept, pooling=False)
+        duals, n_iter = np.zeros(n) if found.duals is None else found.duals[:n], n_iter + found.n_iter
+    theta = np.zeros(p + 1)
+    theta[np.append(kept, True)] = found.theta
+    return Solution(theta, n_iter, found.failure)
 
 
 def _rough_fit(program: _Program) -> Array:
@@ -199,8 +225,10 @@ def _frisch_newton(program: _Program, theta: Array) -> Solution:
     vertex = _vertex(A, theta, residuals, np.minimum(a, s) / (above + below) / np.maximum(w + z, 1e-300))
     if program.loss(y - A.apply(vertex)) <= program.loss(residuals) * (1 + 1e-9) + 1e-12 * A.n:
         theta = vertex
+    gap += np.abs(A.correlate(a - below)).sum() * np.abs(theta).max(initial=0)  # damped steps let A'd drift from 0
     converged = gap <= 1e-7 * size + 1e-12 * A.n
-    return Solution(theta, n_iter, "" if converged else f"its duality gap stayed at {gap / size:.1e} of the loss")
+    failure = "" if converged else f"its duality gap stayed at {gap / size:.1e} of the loss"
+    return Solution(theta, n_iter, failure, a - below)
 
 
 def _vertex(A: _Rows, theta: Array, residuals: Array, tightness: Array) -> Array:

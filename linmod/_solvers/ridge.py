@@ -16,8 +16,7 @@ from linmod._solvers.direct import ACCURATE, LeastSquares
 from linmod._solvers.elastic_net import solve_each
 from linmod._solvers.factors import cholesky
 from linmod._solvers.losses import Loss
-from linmod._solvers.objective import Limits as Epochs
-from linmod._solvers.objective import Objective, Result
+from linmod._solvers.objective import Limits as Epochs, Objective, Result
 from linmod._solvers.penalty import Penalty
 from linmod._solvers.problems import MAX_GRAM, DesignProblem, Problem
 from linmod._solvers.sag import average_gradient

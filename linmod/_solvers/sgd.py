@@ -139,7 +139,7 @@ def train(
         part = state.part(slice(*span), order)
         outputs, judge = part.outputs, validate and partial(validate, part)
         outputs[:, PACE], outputs[:, L1_OWED:] = 1, 0
-        trainer = _backend.sgd.Trainer(rule, *part, terms)
+        trainer = _backend.sgd.Trainer(rule, part, terms)
         n_iter = trainer.train(examples, examples.rows.copy(), epochs, judge, None if span[0] else advance)
         if not np.isfinite(np.einsum("pk,pk", part.weights, part.weights)):
             raise FloatingPointError(n_iter)
@@ -155,5 +155,5 @@ def train(
 
 
 def penalty_of(state: State, rule: Rule, terms: Array | None) -> Array:
-    trainer = _backend.sgd.Trainer(rule, *state.part(slice(None), "F"), terms)
+    trainer = _backend.sgd.Trainer(rule, state.part(slice(None), "F"), terms)
     return np.array([trainer.penalty(c) for c in range(len(state.outputs))])

@@ -8,7 +8,7 @@ from linmod import _backend
 from linmod._core.threads import parallel, serial_blas, spans, threads_for
 from linmod._core.typing import Array
 from linmod._solvers.direct import LeastSquares
-from linmod._solvers.factors import EPS, graded_svd
+from linmod._solvers.factors import EPS, cholesky, graded_svd
 
 
 class Spectrum:
@@ -113,3 +113,38 @@ class Spectrum:
         problem.row_scale, problem.targets  # noqa: B018  (made before the threads want them)
         with serial_blas(n * rank):
             parallel(block, spans(n, max(threads, min(n * max(rank, k * len(alphas)) // 2**18, n // 256))), threads)
+
+
+class Inverses:
+    """What `Spectrum` gives for leave-one-out, from the inverse of the rows' products at each of a few alphas."""
+
+    def __init__(self, problem: LeastSquares, duals: dict[float, Array], residuals: Array) -> None:
+        self.problem, self.duals, self.residuals = problem, duals, residuals
+
+    @classmethod
+    def of(cls, problem: LeastSquares, alphas: Array) -> "Inverses | None":
+        """None unless that is cheaper than an eigendecomposition, and as accurate."""
+        n, p = problem.X.shape
+        if len(alphas) > 5 or not 30 < n <= 2 * p or not problem.row_scale.all():
+            return None
+        scale, kernel, duals = problem.row_scale, problem.kernel, {}
+        # The direction of the mean is null. It is filled in for the factor, and taken out of the inverse.
+        unit, filler = scale * problem.centred / problem.design.total_weight**0.5, kernel.trace() / n
+        kernel, Y = kernel + filler * unit * unit.T, scale * problem.centred_targets()
+        residuals = np.empty((*Y.shape, len(alphas)))
+        for i, alpha in enumerate(alphas.tolist()):
+            if (factor := cholesky(kernel, alpha)).condition > 1e7:
+                return None
+            duals[alpha], half = factor.solve(Y), _backend.linalg.lapack.dtrtri(factor.R)[0]
+            diagonal = np.einsum("ij,ij->i", half, half)[:, None] / factor.scale[:, None] ** 2 - unit**2 / (
+                alpha + filler
+            )
+            residuals[:, :, i] = duals[alpha] / diagonal / scale
+        return cls(problem, duals, residuals)
+
+    def coef(self, alphas: Array) -> Array:
+        each = np.broadcast_to(alphas, self.residuals.shape[1]).tolist()
+        return self.problem.combine_rows(np.column_stack([self.duals[alpha][:, t] for t, alpha in enumerate(each)]))
+
+    def leave_one_out(self, alphas: Array, use: Callable[[slice, Array], None]) -> None:
+        use(slice(0, len(self.residuals)), self.residuals)

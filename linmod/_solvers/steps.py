@@ -129,7 +129,7 @@ class ConjugateStep:
     def _renew(self, objective: Objective, point: Point, last_gain: float) -> Callable[[Array], Array]:
         X, curvatures = objective.design.X, objective.mean_curvatures(point)
         n, p = X.shape
-        if (p <= min(n, 1500 if objective.loss.outputs > 1 else 1000) and not X.sparse) or p <= 300:
+        if (p <= min(n / 2, 1500 if objective.loss.outputs > 1 else 1000) and not X.sparse) or p <= min(n, 300):
             if self.precondition is None or last_gain > 5 * FAR_GAIN:
                 return _inverse(objective, _gram(objective, curvatures, sample=True))
             return self.precondition

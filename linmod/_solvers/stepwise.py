@@ -15,7 +15,7 @@ from linmod._core.threads import parallel, spans, threads_for
 from linmod._core.typing import Array
 from linmod._design.design import apply
 from linmod._matrix import Matrix
-from linmod._solvers.problems import DesignProblem, GramProblem, Problem
+from linmod._solvers.problems import MAX_GRAM, DesignProblem, GramProblem, Problem
 from linmod._solvers.working_set import WorkingSet, grown, strongest
 
 PROBES = 16  # the knots of a LARS batch that are checked against all columns
@@ -78,9 +78,10 @@ class Pursuit(NamedTuple):
 
 def follow(problem: Problem, method: Lars | Pursuit, target: int = 0) -> Knots:
     """The whole path for one target, on the columns that it uses. Its first knot is the empty model."""
-    if isinstance(problem, GramProblem):
+    if _needs_no_screening(problem, method):
         stretches = list(_on_gram(problem, method, target))
     else:
+        assert isinstance(problem, DesignProblem)
         stretches = list(_Screened(problem.target([target]), method))
     if isinstance(method, Pursuit):
         stretches.insert(0, Knots(np.arange(0), np.zeros((1, 0)), np.zeros((1, 0)), np.zeros(1), problem.yy[[target]]))
@@ -108,9 +109,8 @@ def pursue_each(problem: Problem, method: Pursuit) -> tuple[Array, Array, Array]
 
     def code(span: tuple[int, int]) -> None:
         part = slice(*span)
-        if isinstance(problem, GramProblem):
-            kernel = _backend.lars.ActiveSet(method.floor)
-            kernel.aim(Matrix(problem.xx))
+        if _needs_no_screening(problem, method):
+            kernel = _kernel_for(problem, method)
             kernel.omp_each(problem.yx_of(part), problem.yy[part], method.steps, method.tol, coefs[part], figures[part])
             return
         for i in range(*span):
@@ -127,9 +127,38 @@ def _knots_wanted(method: Lars | Pursuit) -> int:
     return method.steps + isinstance(method, Lars)  # LARS must also find the level of the empty model
 
 
-def _on_gram(problem: GramProblem, method: Lars | Pursuit, target: int) -> Iterator[Knots]:
-    kernel, p = _backend.lars.ActiveSet(method.floor), len(problem.squares)
-    kernel.aim(Matrix(problem.xx))
+def _needs_no_screening(problem: Problem, method: Lars | Pursuit) -> bool:
+    """Pursuit foresees few of its atoms, so where a pass over X is cheap it fetches Gram rows as it goes."""
+    if isinstance(problem, GramProblem):
+        return True
+    n, p = problem.X.shape
+    return isinstance(method, Pursuit) and len(problem.yy) == 1 and n * p <= 2**20 and p <= 2 * MAX_GRAM
+
+
+def _kernel_for(problem: Problem, method: Lars | Pursuit) -> Any:
+    kernel = _backend.lars.ActiveSet(method.floor)
+    if isinstance(problem, GramProblem):
+        kernel.aim(Matrix(problem.xx))
+        return kernel
+    (n, p), design = problem.X.shape, problem.design
+    # The room that is never written costs nothing. A dependent column may take a row too, so any might be needed.
+    rows, places, filled = np.empty((p, p)), np.full(p, -1, np.intp), 0
+    columns = np.empty((n, p), order="F" if design.X.by_column else "C")
+    design.copy_rows(slice(None), columns)
+
+    def fetch(j: int, promise: Array) -> None:
+        nonlocal filled
+        promise[places >= 0], promise[j] = 0, np.inf
+        chosen = strongest(promise, 0, 4)
+        rows[filled : filled + len(chosen)] = design.correlate(columns[:, chosen]).T
+        places[chosen], filled = np.arange(filled, filled + len(chosen)), filled + len(chosen)
+
+    kernel.aim(Matrix(rows, by_column=False), problem.squares, places, fetch)
+    return kernel
+
+
+def _on_gram(problem: Problem, method: Lars | Pursuit, target: int) -> Iterator[Knots]:
+    kernel, p = _kernel_for(problem, method), len(problem.squares)
     xy, signs, level, left = (
         problem.yx_of(slice(target, target + 1))[0],
         np.zeros(p, np.int8),

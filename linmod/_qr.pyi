@@ -1,0 +1,3 @@
+from linmod._core.typing import Array
+
+def triangularise(A: Array, rows: int) -> None: ...

@@ -1,0 +1,3 @@
+from linmod._core.typing import Array
+
+def pressure(correlations: Array, sides: Array, l1: Array, inside: Array, noise: float = 0) -> tuple[Array, Array]: ...
