@@ -1,4 +1,3 @@
-from collections.abc import Callable
 from typing import Any
 
 from linmod._core.typing import Array
@@ -7,13 +6,7 @@ from linmod._matrix import Matrix
 class ActiveSet:
     noise: float
     def __init__(self, floor: float) -> None: ...
-    def aim(
-        self,
-        gram: Matrix,
-        squares: Array | None = None,
-        places: Array | None = None,
-        fetch: Callable[[int, Array], None] | None = None,
-    ) -> None: ...
+    def aim(self, matrix: Matrix, on_data: bool = False) -> None: ...
     def lars(
         self, xy: Array, yy: float, active: Array, level: float, knots: int, rule: Any
     ) -> tuple[Array, Array, Array, bool]: ...

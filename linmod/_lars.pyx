@@ -1,4 +1,4 @@
-"""LARS and orthogonal matching pursuit, on a Gram matrix.
+"""LARS and orthogonal matching pursuit, on a Gram matrix or on a small X.
 
 Both keep the least-squares fit on the active columns, and the correlations c of all columns with its residual.
 OMP adds the column with the largest |c| / norm. LARS also keeps d = inv(G) signs, and a = G d for all columns:
@@ -15,8 +15,10 @@ from libc.string cimport memcpy, memmove, memset
 
 from linmod._matrix cimport Matrix
 from linmod._primitives.cholesky cimport Cholesky, accept, distance_error, propose, release, remove, solve, solve_upper
+from linmod._primitives.fours cimport dot_four_lines, four_lines, groups
 from linmod._primitives.interrupt cimport spend
-from linmod._primitives.vectors cimport add_rows, axpy, largest, rank, ranked_index
+from linmod._primitives.lines cimport Line, Lines, Window
+from linmod._primitives.vectors cimport add_rows, axpy, dot, largest, rank, ranked_index
 
 import numpy as np
 
@@ -31,12 +33,11 @@ cdef class ActiveSet:
     its squared norm.
     """
     cdef Cholesky F
-    cdef object arrays, fetch
-    cdef const Py_ssize_t* places
-    cdef Py_ssize_t* member_places
-    cdef const double* gram
+    cdef object arrays
+    cdef Lines lines  # of the Gram matrix, or the columns of X
+    cdef bint on_data, backwards
     cdef const double* xy
-    cdef Py_ssize_t size, stride
+    cdef Py_ssize_t size
     cdef double floor, yy, unexplained, unchecked
     cdef readonly double noise  # the rounding error in c / norm
     # By column:
@@ -47,6 +48,8 @@ cdef class ActiveSet:
     cdef double* c
     cdef double* a
     cdef double* scratch
+    cdef double* products       # on data: a row of the Gram matrix, where it meets the active columns
+    cdef double* by_row
     # In the order of the factor:
     cdef double* fit
     cdef double* d
@@ -57,51 +60,63 @@ cdef class ActiveSet:
     def __dealloc__(self):
         release(&self.F)
 
-    def aim(self, Matrix gram, const double[::1] squares=None, const Py_ssize_t[::1] places=None, fetch=None):
-        """Work on this Gram matrix from now on.
-
-        Or on some of its rows, with its diagonal in `squares`: row j is then at places[j], and if that is negative
-        `fetch(j, promise)` must put it somewhere. `promise` ranks the columns, and is 0 for those that are active.
-        """
-        cdef Py_ssize_t j, m = gram.lines.length, padded = (m + 7) // 8 * 8
-        cdef double[::1] reals = np.zeros(10 * padded + 8)
+    def aim(self, Matrix matrix, bint on_data=False):
+        """Work on this Gram matrix from now on; or on float64 columns, of which each step then makes one pass."""
+        cdef Py_ssize_t j, m = matrix.lines.count, padded = (m + 7) // 8 * 8
+        cdef double[::1] reals = np.zeros(10 * padded + matrix.lines.length + 8)
         cdef double square
-        self.arrays, self.fetch, self.places = (gram, reals, places), fetch, NULL if places is None else &places[0]
-        self.gram, self.size, self.stride = <const double*> gram.lines.values, m, gram.lines.stride // 8
+        self.arrays, self.lines, self.size, self.on_data = (matrix, reals), matrix.lines, m, on_data
         self.norms = <double*> ((<size_t> &reals[0] + 63) // 64 * 64)
         self.inverse_squares, self.open = self.norms + padded, self.norms + 2 * padded
         self.signs, self.c, self.a = self.norms + 3 * padded, self.norms + 4 * padded, self.norms + 5 * padded
         self.scratch, self.fit, self.d = self.norms + 6 * padded, self.norms + 7 * padded, self.norms + 8 * padded
-        self.member_places = <Py_ssize_t*> (self.norms + 9 * padded)
+        self.products, self.by_row = self.norms + 9 * padded, self.norms + 10 * padded
         for j in range(m):
-            square = self.row(j)[j] if squares is None else squares[j]
+            square = dot(self.lines.length, self.line(j), self.line(j)) if on_data else self.line(j)[j]
             if square > 0:
                 self.norms[j], self.inverse_squares[j] = sqrt(square), 1 / square
 
+    cdef inline const double* line(self, Py_ssize_t j) noexcept nogil:
+        return <const double*> (self.lines.values + j * self.lines.stride)
+
     cdef inline const double* row(self, Py_ssize_t j) noexcept nogil:
-        return self.gram + (self.places[j] if self.places else j) * self.stride
+        """Of the Gram matrix. It is sure to be right only at j and the active columns."""
+        cdef Py_ssize_t i, other
+        for i in range(self.F.size + 1 if self.on_data else 0):
+            other = self.F.members[i] if i < self.F.size else j
+            self.products[other] = dot(self.lines.length, self.line(j), self.line(other))
+        return self.products if self.on_data else self.line(j)
 
-    cdef inline void add_members(self, const double* weights, double* out) noexcept nogil:
-        """Add a combination of the active columns' rows."""
-        cdef Py_ssize_t i
-        for i in range(self.F.size if self.places else 0):
-            self.member_places[i] = self.places[self.F.members[i]]
-        add_rows(
-            self.F.size, self.member_places if self.places else self.F.members, weights, self.gram, self.stride,
-            self.size, out,
-        )
+    cdef inline void combine(self, Py_ssize_t j, const double* weights, double* out) noexcept nogil:
+        """Write a combination of the active columns' rows of the Gram matrix, plus row j unless j is negative."""
+        cdef double* total = self.by_row if self.on_data else out
+        cdef Py_ssize_t n = self.lines.length
+        if j < 0:
+            memset(total, 0, n * sizeof(double))
+        else:
+            memcpy(total, self.line(j), n * sizeof(double))
+        add_rows(self.F.size, self.F.members, weights, self.line(0), self.lines.stride // 8, n, total)
+        if self.on_data:
+            self.correlate(out)
 
-    cdef int request(self, Py_ssize_t j) except -1 with gil:
-        cdef Py_ssize_t i
-        promise = np.empty(self.size)
-        cdef double[::1] view = promise
-        for i in range(self.size):
-            view[i] = (self.c[i] * self.c[i] * self.open[i] + 1e-300) * (self.open[i] != 0)
-        self.fetch(j, promise)
+    cdef void correlate(self, double* out) noexcept nogil:
+        """X' `by_row`. Passes go to and fro, so each starts with the columns that are still in the cache."""
+        cdef Window window = (0, self.size, 0, self.lines.length)
+        cdef Line x[4]
+        cdef double dots[4]
+        cdef Py_ssize_t numbers[4]
+        cdef Py_ssize_t i, group, count, last = groups(window) - 1
+        self.backwards = not self.backwards
+        for group in range(last + 1):
+            count = four_lines(&self.lines, window, last - group if self.backwards else group, x, numbers)
+            dot_four_lines(x, self.by_row, dots)
+            for i in range(count):
+                out[numbers[i]] = dots[i]
 
     cdef int resume(self, const double* xy, double yy, const signed char* signs) except -1 nogil:
         """Make the columns with non-zero `signs` the active ones."""
         cdef Py_ssize_t i, j
+        cdef const double* row
         self.xy, self.yy = xy, yy
         for i in range(self.F.size - 1, -1, -1):
             if not signs[self.F.members[i]]:
@@ -111,7 +126,8 @@ cdef class ActiveSet:
         for j in range(self.size):
             self.signs[j] = signs[j]
             if signs[j] and self.open[j]:
-                accept(&self.F, j, max(propose(&self.F, self.row(j), self.row(j)[j]), DBL_EPSILON * self.row(j)[j]))
+                row = self.row(j)
+                accept(&self.F, j, max(propose(&self.F, row, row[j]), DBL_EPSILON * row[j]))
                 self.open[j] = 0
                 spend(&self.unchecked, self.F.size * self.F.size)
         self.recompute()
@@ -125,7 +141,7 @@ cdef class ActiveSet:
 
     cdef void recompute(self) noexcept nogil:
         """Compute afresh what the steps update, so that their rounding does not build up."""
-        cdef Py_ssize_t i, j, n = self.F.size
+        cdef Py_ssize_t i, n = self.F.size
         for i in range(n):
             self.fit[i], self.d[i] = self.xy[self.F.members[i]], self.signs[self.F.members[i]]
         solve(&self.F, self.fit)
@@ -134,10 +150,9 @@ cdef class ActiveSet:
         for i in range(n):
             self.unexplained -= self.fit[i] * self.xy[self.F.members[i]]
             self.scratch[i] = -self.fit[i]
-        for j in range(self.size):
-            self.c[j], self.a[j] = self.xy[j], 0
-        self.add_members(self.scratch, self.c)
-        self.add_members(self.d, self.a)
+        self.combine(-1, self.scratch, self.c)
+        self.combine(-1, self.d, self.a)
+        axpy(self.size, 1, self.xy, self.c)
 
     cdef inline double rounding(self) noexcept nogil:
         cdef Py_ssize_t i
@@ -149,10 +164,10 @@ cdef class ActiveSet:
 
     cdef inline double distance(self, Py_ssize_t j) except -1 nogil:
         """Column j's squared distance from the active span; or 0, and it is closed, if it is dependent."""
-        if self.places and self.places[j] < 0:
-            self.request(j)
-        cdef double square = self.row(j)[j], distance = propose(&self.F, self.row(j), square)
-        spend(&self.unchecked, self.F.size * (self.F.size + self.size) + 16 * self.size)
+        cdef const double* row = self.row(j)
+        cdef double square = row[j], distance = propose(&self.F, row, square)
+        cdef Py_ssize_t lines_read = self.lines.length if self.on_data else self.F.size
+        spend(&self.unchecked, self.F.size * self.F.size + (lines_read + 16) * self.size)
         if distance > max(distance_error(&self.F, distance, square, self.norms), self.floor * square):
             return distance
         self.open[j] = 0
@@ -165,8 +180,7 @@ cdef class ActiveSet:
         for i in range(n):
             weights[i] = -self.F.work[i]
         solve_upper(&self.F, weights)
-        memcpy(self.scratch, self.row(j), self.size * sizeof(double))
-        self.add_members(weights, self.scratch)
+        self.combine(j, weights, self.scratch)
         self.unexplained -= fit * (2 * self.c[j] - fit * self.scratch[j])
         axpy(n, fit, weights, self.fit)
         axpy(self.size, -fit, self.scratch, self.c)

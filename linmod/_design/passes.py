@@ -129,7 +129,9 @@ def stored_by(X: Matrix, column: bool) -> Matrix:
     ends, kernels = np.zeros((len(parts) + 1, length), np.intp), _backend.layouts
     parallel(lambda part: kernels.count_positions(X, *part[1], ends[part[0] + 1]), parts, len(parts))
     starts = np.concatenate([[0], ends.sum(0).cumsum()]).astype(np.intc if X.size < 2**31 else np.intp)
-    ends = ends.cumsum(0) + starts[:-1]
+    ends[0] = starts[:-1]
+    for i in range(1, len(parts)):  # `cumsum` is slow down a few long rows
+        ends[i] += ends[i - 1]
     values, indices = np.empty(X.size, X.source.dtype), np.empty(X.size, np.intc)
     parallel(lambda part: kernels.transpose(X, *part[1], ends[part[0]], values, indices), parts, len(parts))
     layout = _backend.sparse.csc_array if column else _backend.sparse.csr_array

@@ -27,7 +27,8 @@ SOLVERS = "auto", "newton-cholesky", "newton-cg", "newton-cd", "newton-cd-gram",
 
 def design_for(X: Matrix, weights: Array | None, intercept: bool, sparse_penalty: bool) -> Design:
     """Any centre serves beside an intercept, so sparse X is left as it is unless that costs conditioning."""
-    design = Design(stored_by(X, column=sparse_penalty), weights, intercept)
+    narrow = X.shape[1] < 200 and X.size <= 24 * X.shape[0]  # its steps will be on Hessians, which are sums over rows
+    design = Design(stored_by(X, column=sparse_penalty and not narrow), weights, intercept)
     if X.sparse and intercept and X.shape[1] > 300 and not (design.mean**2 > design.variance).any():
         return design.uncentred()
     return design
@@ -92,13 +93,7 @@ class Fitter:
                 results = compiled.follow(self.kernels[objective.smooth], theta, batch[: 2 * BATCH], self.limits)
             elif self.method == "newton-cg" and compiled.takes_products(objective):
                 self.kernels["products"] = self.kernels.get("products") or compiled.on_products(objective)
-                theta = (
-                    self._start().theta
-                    if self.theta is self.point is None
-                    else self.theta
-                    if self.point is None
-                    else self.point.theta
-                )
+                theta = self._start().theta if self.point is None else self.point.theta
                 results = compiled.follow(self.kernels["products"], theta, batch[:BATCH], self.limits)
             elif self.method == "newton-cd" or (self.method == "newton-cd-gram" and objective.origin.size > 200):
                 results = self._on_working_sets(self._start(), batch)

@@ -15,7 +15,7 @@ from linmod._core.threads import parallel, spans, threads_for
 from linmod._core.typing import Array
 from linmod._design.design import apply
 from linmod._matrix import Matrix
-from linmod._solvers.problems import MAX_GRAM, DesignProblem, GramProblem, Problem
+from linmod._solvers.problems import DesignProblem, GramProblem, Problem
 from linmod._solvers.working_set import WorkingSet, grown, strongest
 
 PROBES = 16  # the knots of a LARS batch that are checked against all columns
@@ -128,11 +128,11 @@ def _knots_wanted(method: Lars | Pursuit) -> int:
 
 
 def _needs_no_screening(problem: Problem, method: Lars | Pursuit) -> bool:
-    """Pursuit foresees few of its atoms, so where a pass over X is cheap it fetches Gram rows as it goes."""
+    """Pursuit foresees few of its atoms, so where a pass over X is cheap it makes one for each."""
     if isinstance(problem, GramProblem):
         return True
     n, p = problem.X.shape
-    return isinstance(method, Pursuit) and len(problem.yy) == 1 and n * p <= 2**20 and p <= 2 * MAX_GRAM
+    return isinstance(method, Pursuit) and len(problem.yy) == 1 and n * p <= 2**20
 
 
 def _kernel_for(problem: Problem, method: Lars | Pursuit) -> Any:
@@ -140,20 +140,10 @@ def _kernel_for(problem: Problem, method: Lars | Pursuit) -> Any:
     if isinstance(problem, GramProblem):
         kernel.aim(Matrix(problem.xx))
         return kernel
-    (n, p), design = problem.X.shape, problem.design
-    # The room that is never written costs nothing. A dependent column may take a row too, so any might be needed.
-    rows, places, filled = np.empty((p, p)), np.full(p, -1, np.intp), 0
-    columns = np.empty((n, p), order="F" if design.X.by_column else "C")
-    design.copy_rows(slice(None), columns)
-
-    def fetch(j: int, promise: Array) -> None:
-        nonlocal filled
-        promise[places >= 0], promise[j] = 0, np.inf
-        chosen = strongest(promise, 0, 4)
-        rows[filled : filled + len(chosen)] = design.correlate(columns[:, chosen]).T
-        places[chosen], filled = np.arange(filled, filled + len(chosen)), filled + len(chosen)
-
-    kernel.aim(Matrix(rows, by_column=False), problem.squares, places, fetch)
+    problem.design.copy_rows(slice(None), columns := np.empty(problem.X.shape, order="F"))
+    if problem.design.weights is not None:
+        columns *= np.sqrt(problem.design.weights)[:, None]
+    kernel.aim(Matrix(columns, by_column=True), on_data=True)
     return kernel
 
 
