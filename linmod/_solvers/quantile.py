@@ -140,8 +140,8 @@ def on_working_set(design: Design, y: Array, quantile: float, alpha: float, inte
         if rounds and (found.failure or not (excess > 1e-12).any()):
             break
         if rounds < 30:  # after that every column stays, so that none can come and go for ever
-            kept &= pulls > 0.9 * alpha * n
-        kept[strongest(excess, 0, n // 2 + 10)] = True
+            kept &= pulls > 0.7 * alpha * n
+        kept[strongest(excess, 0, n + 10)] = True
         found = interior_point(design.take(np.flatnonzero(kept)), y, quantile, alpha, intercept, pooling=False)
         duals, n_iter = np.zeros(n) if found.duals is None else found.duals[:n], n_iter + found.n_iter
     theta = np.zeros(p + 1)
