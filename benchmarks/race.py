@@ -67,19 +67,25 @@ def race(job: Job) -> dict[str, float]:
 
 
 def draw(speedups: dict[str, tuple[float, float]], path: Path) -> None:
+    """A row for each family, and a pair of dots for each problem."""
     from matplotlib.figure import Figure
+    from matplotlib.ticker import LogLocator
 
-    figure = Figure((8, 1.2 + 0.27 * len(speedups)), layout="constrained")
-    axes, rows = figure.subplots(), np.arange(len(speedups))
-    over_best, over_sklearn = np.transpose(list(speedups.values()))
-    axes.barh(rows, np.nan_to_num(over_sklearn - 1, posinf=0), left=1, color="#c5d5e8", label="scikit-learn")
-    axes.barh(rows, over_best - 1, left=1, color="#1f5c99", label="the fastest peer", height=0.5)
-    axes.set(xscale="log", xlabel="linmod's speed-up at equal accuracy", ylim=(len(rows) - 0.4, -0.6))
-    axes.set_yticks(rows, list(speedups))
-    axes.xaxis.set_major_formatter("{x:g}x")
+    families = [name.partition("/")[0] for name in speedups]
+    labels = list(dict.fromkeys(families))
+    rows, (over_best, over_sklearn) = np.array([*map(labels.index, families)]), np.transpose([*speedups.values()])
+    figure = Figure((8, 1.1 + 0.26 * len(labels)), layout="constrained")
+    axes = figure.subplots()
+    axes.scatter(over_best, rows - 0.14, 26, "#1f5c99", alpha=0.8, linewidths=0, label="over the fastest peer")
+    axes.scatter(over_sklearn, rows + 0.14, 26, "#e08a2e", alpha=0.8, linewidths=0, label="over scikit-learn")
+    axes.set(xscale="log", xlabel="linmod's speed-up at equal accuracy", ylim=(len(labels) - 0.4, -0.6))
+    axes.set_yticks(range(len(labels)), labels)
+    axes.xaxis.set(major_locator=LogLocator(subs=(1, 2, 5)), major_formatter="{x:g}x", minor_formatter="")
+    axes.grid(axis="x", color="0.9")
+    axes.set_axisbelow(True)
     axes.axvline(1, color="black", linewidth=0.8)
     figure.legend(loc="outside upper center", ncols=2, frameon=False)
-    figure.savefig(path, dpi=110)
+    figure.savefig(path, dpi=100)
 
 
 def show(time: float) -> str:

@@ -183,7 +183,7 @@ def test_cv_equals_separate_fits(classes, layout):
 
 
 def test_callbacks_see_each_iteration_and_can_stop_the_fit():
-    pytest.importorskip("sklearn.callback")
+    pytest.importorskip("sklearn", "1.10")
 
     class Third(pytest.importorskip("sklearn.callback").FitCallback):
         def setup(self, estimator, context):

@@ -64,8 +64,9 @@ def test_more_than_two_billion_values(model, tall, order):
 @pytest.mark.skipif("asan" in os.environ.get("LD_PRELOAD", ""), reason="AddressSanitizer needs memory of its own")
 def test_out_of_memory_is_an_error_that_leaves_the_model_alone():
     code = """
-        import pathlib, resource, warnings, linmod, support
+        import pathlib, resource, warnings, linmod, numpy, support
         warnings.simplefilter("ignore")
+        numpy.setbufsize(16)  # NumPy 2.4 crashes if a ufunc cannot get its buffer
         limits = resource.getrlimit(resource.RLIMIT_AS)
         for estimator in support.ESTIMATORS:
             X, y = support.example_for(estimator, n=3000)

@@ -12,6 +12,8 @@ def _host(**attributes: Any) -> Any:
     """The mixin is borrowed and not inherited, so that importing linmod does not import scikit-learn."""
     from sklearn.callback import CallbackSupportMixin
 
+    if not hasattr(CallbackSupportMixin, "_get_manual_callback_params"):
+        raise ImportError("Callbacks need scikit-learn 1.10 or later.")
     vars(host := CallbackSupportMixin()).update(attributes)
     return host
 
