@@ -224,3 +224,11 @@ def test_sweeps_reach_a_weakly_penalised_softmax(classes, ratio):
         linmod.LogisticRegression(alpha=0.006, l1_ratio=ratio, solver=s).fit(X, y) for s in ("newton-cd", "auto")
     )
     assert_allclose(swept.predict_proba(X), exact.predict_proba(X), atol=1e-4)
+
+
+@pytest.mark.parametrize("shape", [(500, 300), (560, 460)])
+def test_nearly_square_and_ill_conditioned(shape):
+    (X, y), p = classification(*shape), shape[1]
+    X = X * np.logspace(3, -2, p) @ np.linalg.qr(np.random.default_rng(0).normal(size=(p, p)))[0]
+    ours, exact = (LogisticRegression(C=1000, solver=solver).fit(X, y) for solver in ("auto", "newton-cholesky"))
+    assert_allclose(ours.decision_function(X), exact.decision_function(X), atol=1e-2)

@@ -41,7 +41,7 @@ def takes_products(objective: Objective) -> bool:
         suits(objective)
         and objective.smooth
         and n * p <= 2**20
-        and p > max(100, n / 8)
+        and p > max(300, n / 2)
         and 10 * objective.design.X.size >= 0.5 * n * p
     )
 

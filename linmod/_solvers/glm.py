@@ -94,13 +94,15 @@ class Fitter:
             elif self.method == "newton-cg" and compiled.takes_products(objective):
                 self.kernels["products"] = self.kernels.get("products") or compiled.on_products(objective)
                 theta = self._start().theta if self.point is None else self.point.theta
-                results = compiled.follow(self.kernels["products"], theta, batch[:BATCH], self.limits)
+                limits = self.limits._replace(max_iter=15) if self._can_rescue() else self.limits
+                results = compiled.follow(self.kernels["products"], theta, batch[:BATCH], limits)
             elif self.method == "newton-cd" or (self.method == "newton-cd-gram" and objective.origin.size > 200):
                 results = self._on_working_sets(self._start(), batch)
             else:
                 point, exact = self._start(), self.method in ("newton-cholesky", "newton-cd-gram")
                 results = [self._minimise(point if exact else self._ahead(objective, point, slice(None)))]
             for result in results:
+                result = self._rescued(result, strengths[done])
                 self.passed = [*self.passed[-1:], (sum(strengths[done]), result.point.theta)]
                 self.point, done = result.point, done + 1
                 yield (
@@ -151,6 +153,19 @@ class Fitter:
         step = self.steps.get(self.method, self.cholesky if self.objective.smooth else self.gram_descent)
         return minimise(self.objective, step, point, self.limits)
 
+    def _can_rescue(self) -> bool:
+        """A small `max_iter` asks for a rough fit."""
+        return self.solver == "auto" and self.objective.origin.size <= 5000 and self.limits.max_iter >= 100
+
+    def _rescued(self, result: Result, strength: Strength) -> Result:
+        """Conjugate gradients crawl on ill-conditioned X. Where a Hessian is affordable, it finishes the job."""
+        objective, (point, status) = self.objective, result
+        if status.converged or status.diverging or self.method != "newton-cg" or not self._can_rescue():
+            return result
+        objective.penalise(*strength)
+        point, status = minimise(objective, self.cholesky, objective.start(point.theta), self.limits)
+        return Result(point, status._replace(n_iter=min(result.status.n_iter + status.n_iter, self.limits.max_iter)))
+
     def _diagnosed(self, result: Result, strength: Strength) -> Result:
         """Most methods slow to a halt in a loss's tail, and only Newton steps show that it has no end."""
         objective, (point, status) = self.objective, result
@@ -169,8 +184,6 @@ class Fitter:
         blocks = max(k * (k - 1) // 2, 1)
         passes = blocks * (X.size / n / 4 if X.sparse else p / 32)  # that a Hessian costs
         work = passes * X.size + (k * p) ** 3 / 12
-        if compiled.takes_products(objective) and not compiled.is_small(objective):
-            return "newton-cg"
         if objective.smooth:
             return "newton-cholesky" if work <= max(12 * X.size * k**0.5, 1e7) else "newton-cg"
         return "newton-cd-gram" if work <= max(6 * X.size * k**2, 3e6 * k**2) else "newton-cd"
