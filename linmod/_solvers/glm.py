@@ -94,7 +94,8 @@ class Fitter:
             elif self.method == "newton-cg" and compiled.takes_products(objective):
                 self.kernels["products"] = self.kernels.get("products") or compiled.on_products(objective)
                 theta = self._start().theta if self.point is None else self.point.theta
-                limits = self.limits._replace(max_iter=15) if self._can_rescue() else self.limits
+                impatient = self._can_rescue() and objective.origin.size <= 1000  # a Hessian is then cheap
+                limits = self.limits._replace(max_iter=15) if impatient else self.limits
                 results = compiled.follow(self.kernels["products"], theta, batch[:BATCH], limits)
             elif self.method == "newton-cd" or (self.method == "newton-cd-gram" and objective.origin.size > 200):
                 results = self._on_working_sets(self._start(), batch)
