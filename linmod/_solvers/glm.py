@@ -155,8 +155,9 @@ class Fitter:
         return minimise(self.objective, step, point, self.limits)
 
     def _can_rescue(self) -> bool:
-        """A small `max_iter` asks for a rough fit."""
-        return self.solver == "auto" and self.objective.origin.size <= 5000 and self.limits.max_iter >= 100
+        """A small `max_iter` asks for a rough fit, and so do the early stages of a Huber fit."""
+        rough = self.limits.max_iter < 100 or self.objective.loss.name == "huber"
+        return self.solver == "auto" and self.objective.origin.size <= 5000 and not rough
 
     def _rescued(self, result: Result, strength: Strength) -> Result:
         """Conjugate gradients crawl on ill-conditioned X. Where a Hessian is affordable, it finishes the job."""
